@@ -1,0 +1,44 @@
+# How a folder of src/ becomes a library, and its folder of tests/ a test program.
+
+# Settings for everything that runs on the host. The static agent goes without them.
+add_library(dsec_host_options INTERFACE)
+find_program(MOLD mold)
+if(MOLD)
+  target_link_options(dsec_host_options INTERFACE -fuse-ld=mold)
+endif()
+if(DSEC_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+  target_compile_options(dsec_host_options INTERFACE ${sanitizers} -g1)
+  target_link_options(dsec_host_options INTERFACE ${sanitizers})
+endif()
+
+add_custom_target(unit_tests)
+
+# dsec_folder(NAME [USES folder...] [LIBRARIES library...] [EXCLUDE regex])
+#
+# Makes the library dsec_NAME. Its headers are reached through a link of its own, so including
+# a folder that is not in USES fails the build. tests/NAME/*.cc, if any, become NAME_test.
+function(dsec_folder name)
+  cmake_parse_arguments(ARG "" "EXCLUDE" "USES;LIBRARIES" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.cc)
+  if(ARG_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${ARG_EXCLUDE})
+  endif()
+  set(include_root ${CMAKE_BINARY_DIR}/include/${name})
+  file(MAKE_DIRECTORY ${include_root})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${include_root}/${name} SYMBOLIC)
+  list(TRANSFORM ARG_USES PREPEND dsec_)
+
+  add_library(dsec_${name} STATIC ${sources})
+  target_include_directories(dsec_${name} PUBLIC ${include_root})
+  target_link_libraries(dsec_${name} PUBLIC dsec_host_options ${ARG_USES} ${ARG_LIBRARIES})
+
+  file(GLOB tests CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cc)
+  if(tests)
+    add_executable(${name}_test EXCLUDE_FROM_ALL ${tests})
+    target_compile_options(${name}_test PRIVATE -O0 -U_FORTIFY_SOURCE)
+    target_link_libraries(${name}_test PRIVATE dsec_${name} GTest::gmock_main rapidcheck)
+    set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/tests)
+    add_dependencies(unit_tests ${name}_test)
+  endif()
+endfunction()

@@ -1,0 +1,73 @@
+// An HTTP/1.1 server with streamed bodies, on the event loop.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "async/task.h"
+
+namespace dsec::http {
+
+using Fields = std::vector<std::pair<std::string, std::string>>;
+
+struct Head {
+  unsigned status = 200;
+  std::string content_type;
+  Fields headers;
+};
+
+// One request and its answer. An error from a method means that the client is gone, too slow
+// (request_timeout) or at fault (invalid_request, too_large).
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual std::string_view method() const = 0;
+  // The path's segments and the query's pairs, percent-decoded.
+  virtual const std::vector<std::string>& segments() const = 0;
+  virtual const Fields& query() const = 0;
+  // Empty if absent.
+  virtual std::string_view header(std::string_view name) const = 0;
+  virtual bool from_loopback() const = 0;
+  // Whether the client has closed its connection. Does not wait.
+  virtual bool client_gone() const = 0;
+
+  // The next piece of the body, valid until the next call. Empty at the end.
+  virtual Task<Result<std::string_view>> read_some() = 0;
+  virtual Task<Result<std::string>> read_all(size_t limit) = 0;
+
+  // A whole answer.
+  virtual Task<Result<>> respond(const Head& head, std::string_view body) = 0;
+
+  // A chunked answer: begin, write any number of times, finish. If the handler returns without
+  // finish(), the connection is cut, so the client cannot take a part for the whole.
+  virtual Task<Result<>> begin(const Head& head) = 0;
+  virtual Task<Result<>> write(std::string_view bytes) = 0;
+  virtual Task<Result<>> finish() = 0;
+};
+
+struct Handlers {
+  // If it returns an error before it has begun an answer, the client gets that error.
+  std::function<Task<Result<>>(Exchange&)> handle;
+  // Renders such an error, or one in the request's framing: the head and the body.
+  std::function<std::pair<Head, std::string>(const Error&)> render_error;
+};
+
+class Server {
+ public:
+  // `address` is HOST:PORT; port 0 picks a free one.
+  static Result<std::unique_ptr<Server>> listen(const std::string& address);
+  virtual ~Server() = default;
+
+  // Where a client on this machine reaches the server: "http://127.0.0.1:7420".
+  virtual std::string url() const = 0;
+
+  // Accepts connections for as long as the loop runs.
+  virtual Task<> serve(Handlers handlers) = 0;
+};
+
+}  // namespace dsec::http
