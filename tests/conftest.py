@@ -1,0 +1,115 @@
+"""Fixtures that run the real binary: build/bin/dsec, or $DSEC_BINARY.
+
+    def test_a_file_outlives_its_command(sandbox):
+        sandbox.run("echo hi > /tmp/f")
+        assert sandbox.read("/tmp/f") == b"hi\\n"
+
+Most tests take `server` or `sandbox`, which share one server. A test that needs a config, restarts
+the server or counts what it holds takes `start_server`. Every server ends with `dsec down` and a
+check for leaks, and a sanitizer report in its log fails the test. The classes are in harness/.
+
+A test that cannot run skips with its reason. With CI=true a skip is a failure, unless the test is
+marked `may_skip`.
+"""
+
+import contextlib
+import os
+
+import pytest
+from harness import Server, binary
+from harness.base_image import cached_images
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("conformance")
+    group.addoption("--dsec-url", help="test this running server; its key is $DSEC_API_KEY")
+    group.addoption("--dsec-image", default="base", help="the image that cases run in")
+    group.addoption("--dsec-backend", action="append", help="may repeat; default: all")
+
+
+def _fail_if_skipped_in_ci(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"unexpected skip in CI: {report.longrepr[2]}"
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    report = (yield).get_result()
+    if not item.get_closest_marker("may_skip"):
+        _fail_if_skipped_in_ci(report)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_make_collect_report():
+    _fail_if_skipped_in_ci((yield).get_result())
+
+
+@pytest.fixture(scope="session")
+def dsec_binary():
+    """The path of the binary under test."""
+    if not binary().exists():
+        pytest.skip(f"{binary()} is not built; run `make build`")
+    return binary()
+
+
+@pytest.fixture(scope="session")
+def root(dsec_binary):
+    """Skips unless servers can be started."""
+    if os.geteuid() != 0:
+        pytest.skip("the server needs root")
+
+
+@pytest.fixture(scope="session")
+def base_images(root):
+    """A stored `images/` folder with `base`."""
+    return cached_images()
+
+
+@pytest.fixture
+def start_server(root, request):
+    """`start_server(config="", base=True, env=None)` gives a running `Server` for this test alone.
+
+    `config` is TOML text. With `base=False` the server starts with no images.
+    """
+    with contextlib.ExitStack() as servers:
+
+        def start(config="", *, base=True, env=None):
+            images = request.getfixturevalue("base_images") if base else None
+            server = Server(config, images, env)
+            servers.callback(server.close)
+            servers.callback(lambda: print(server.log()[-8000:]))
+            server.start()
+            return server
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def shared_server(base_images):
+    """The server behind `server`, for fixtures that last longer than one test."""
+    with contextlib.closing(Server(images=base_images)) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    """The shared `Server`, with `base`. Sandboxes that the test leaves are deleted."""
+    if not shared_server.is_running:
+        shared_server.start()  # The test that it died in has failed; the rest need not.
+    log_start = len(shared_server.log())
+    earlier = {sandbox["id"] for sandbox in shared_server.sandboxes()}
+    yield shared_server
+    print(shared_server.log()[log_start:][-8000:])
+    shared_server.check_log()
+    assert shared_server.is_running, "the server died"
+    for sandbox in shared_server.sandboxes():
+        if sandbox["id"] not in earlier:
+            shared_server.delete(f"/v1/sandboxes/{sandbox['id']}").expect(204)
+
+
+@pytest.fixture
+def sandbox(server):
+    """A new `Sandbox` of `base` with default limits, on the shared server."""
+    return server.create()

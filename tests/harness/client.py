@@ -1,0 +1,192 @@
+"""A plain HTTP client. It never retries, so that tests see exactly what the server does."""
+
+import base64
+import contextlib
+import http.client
+import json
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from .waiting import wait_until
+
+TIMEOUT_S = 90
+Json = dict[str, Any]
+
+
+@dataclass
+class Response:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    def json(self) -> Any:
+        return json.loads(self.body)
+
+    def json_lines(self) -> list[Json]:
+        return [json.loads(line) for line in self.body.splitlines()]
+
+    def expect(self, *statuses: int) -> "Response":
+        assert self.status in statuses, f"not {statuses} but {self.status}: {self.body[:2000]!r}"
+        return self
+
+    def error(self, status: int, code: str, naming: str = "", fault: str = "caller") -> Json:
+        """Checks that this is that error, in the contract's form, and returns it."""
+        error: Json = self.expect(status).json()["error"]
+        assert (error["code"], error["fault"]) == (code, fault), error
+        assert error["message"] and naming in error["message"], f"{naming!r} is not in {error}"
+        assert isinstance(error["retryable"], bool), error
+        assert error["executed"] in ("no", "yes", "unknown"), error
+        return error
+
+
+class Client:
+    """Each request has a connection of its own, so threads may share a client."""
+
+    def __init__(self, url: str, api_key: str | None) -> None:
+        self.url = url
+        self.api_key = api_key
+
+    @property
+    def address(self) -> tuple[str, int]:
+        parts = urlsplit(self.url)
+        return parts.hostname or "", parts.port or 80
+
+    def send(
+        self,
+        method: str,
+        route: str,
+        body: Any = None,
+        *,
+        query: Json | None = None,
+        headers: dict[str, str] | None = None,
+        timeout_s: float = TIMEOUT_S,
+    ) -> http.client.HTTPConnection:
+        """Sends a request without waiting for the answer. The caller closes the connection.
+
+        A dict goes as JSON, bytes go as they are, and an iterator of bytes goes in chunks.
+        """
+        sent = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        if isinstance(body, dict):
+            body = json.dumps(body).encode()
+            sent["Content-Type"] = "application/json"
+        if query:
+            route += "?" + urlencode(query, doseq=True)
+        connection = http.client.HTTPConnection(*self.address, timeout=timeout_s)
+        # A server may refuse a body before all of it has arrived; its answer can still be read.
+        with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+            connection.request(method, route, body, sent | (headers or {}))
+        return connection
+
+    @staticmethod
+    def receive(connection: http.client.HTTPConnection) -> Response:
+        """Reads the answer to `send`, and closes the connection."""
+        with contextlib.closing(connection):
+            answer = connection.getresponse()
+            return Response(answer.status, answer.headers, answer.read())
+
+    def request(self, method: str, route: str, body: Any = None, **options: Any) -> Response:
+        return self.receive(self.send(method, route, body, **options))
+
+    def get(self, route: str, **query: Any) -> Response:
+        return self.request("GET", route, query=query)
+
+    def post(self, route: str, body: Any = None, **query: Any) -> Response:
+        return self.request("POST", route, body, query=query)
+
+    def put(self, route: str, body: Any = None, **query: Any) -> Response:
+        return self.request("PUT", route, body, query=query)
+
+    def delete(self, route: str, **query: Any) -> Response:
+        return self.request("DELETE", route, query=query)
+
+    def connect(self) -> socket.socket:
+        """A bare connection, for requests that no HTTP library would send."""
+        return socket.create_connection(self.address, timeout=TIMEOUT_S)
+
+    def create(self, image: str = "base", **fields: Any) -> "Sandbox":
+        answer = self.post("/v1/sandboxes", {"image": image, **fields})
+        return Sandbox(self, answer.expect(200, 201).json())
+
+    def sandboxes(self, **query: Any) -> list[Json]:
+        """Every page of the listing."""
+        found: list[Json] = []
+        while True:
+            page = self.get("/v1/sandboxes", **query).expect(200).json()
+            found += page["sandboxes"]
+            if page["next_cursor"] is None:
+                return found
+            query["cursor"] = page["next_cursor"]
+
+    def import_image(self, source: object, name: str, **fields: Any) -> Json:
+        """Imports a source or path, and returns the image."""
+        body = {"source": str(source), "name": name, **fields}
+        answer = self.request("POST", "/v1/images", body, timeout_s=1800)
+        last = answer.expect(200).json_lines()[-1]
+        assert last["event"] == "done", last
+        image: Json = last["image"]
+        return image
+
+
+class Sandbox:
+    """One sandbox. `created` is the answer to its create; `route` is where its routes start."""
+
+    def __init__(self, client: Client, created: Json) -> None:
+        self.client = client
+        self.created = created
+        self.id: str = created["id"]
+        self.route = f"/v1/sandboxes/{self.id}"
+
+    def describe(self) -> Json:
+        description: Json = self.client.get(self.route).expect(200).json()
+        return description
+
+    def delete(self) -> None:
+        self.client.delete(self.route).expect(204)
+
+    def try_run(self, command: str | None = None, **fields: Any) -> Response:
+        """The raw answer to a command, for tests that expect an error."""
+        body = fields if command is None else {"command": command, **fields}
+        return self.client.post(f"{self.route}/commands", body)
+
+    def run(self, command: str | None = None, **fields: Any) -> Json:
+        """The result of a command, whatever its outcome."""
+        result: Json = self.try_run(command, **fields).expect(200).json()
+        return result
+
+    def output(self, command: str | None = None, **fields: Any) -> str:
+        """The standard output of a command that must succeed."""
+        result = self.run(command, **fields)
+        assert (result["outcome"], result["exit_code"]) == ("exited", 0), result
+        return str(result["stdout"])
+
+    def begin(self, command: str, **fields: Any) -> http.client.HTTPConnection:
+        """Sends a command without waiting; pass the connection to `Client.receive`, or close it."""
+        return self.client.send("POST", f"{self.route}/commands", {"command": command, **fields})
+
+    def wait_for(self, command: str) -> None:
+        """Repeats a command until it succeeds."""
+        wait_until(lambda: self.run(command)["exit_code"] == 0, f"{command!r} to succeed")
+
+    def write(self, path: str, content: Any, **query: Any) -> None:
+        self.client.put(f"{self.route}/files", content, path=path, **query).expect(204)
+
+    def read(self, path: str, **query: Any) -> bytes:
+        return self.client.get(f"{self.route}/files", path=path, **query).expect(200).body
+
+    def start(self, command: str, **fields: Any) -> str:
+        """Starts a background process, and returns its route."""
+        answer = self.client.post(f"{self.route}/processes", {"command": command, **fields})
+        return f"{self.route}/processes/{answer.expect(201).json()['id']}"
+
+    def events(self, process_route: str, offset: int = 0) -> Iterator[Json]:
+        """A process's output lines as they arrive, with `data_base64` decoded into `data`."""
+        connection = self.client.send("GET", f"{process_route}/output", query={"offset": offset})
+        with contextlib.closing(connection):
+            answer = connection.getresponse()
+            assert answer.status == 200, answer.read()
+            for line in answer:
+                event = json.loads(line)
+                yield event | {"data": base64.b64decode(event.get("data_base64", ""))}

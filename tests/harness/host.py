@@ -1,0 +1,79 @@
+"""What the host's kernel says of a server: its processes, cgroups, mounts and loop devices."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def read(path: str | Path) -> str:
+    """A kernel file's text, or nothing if its process or device has just gone."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def pids() -> Iterator[int]:
+    return (int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
+def status(pid: int) -> dict[str, str]:
+    fields = (line.partition(":") for line in read(f"/proc/{pid}/status").splitlines())
+    return {name: value.strip() for name, _, value in fields}
+
+
+def is_alive(pid: int) -> bool:
+    return not status(pid).get("State", "Z").startswith(("Z", "X"))
+
+
+def command_line(pid: int) -> str:
+    return read(f"/proc/{pid}/cmdline").replace("\0", " ").strip()
+
+
+def descriptors(pid: int) -> list[str]:
+    """What each of a process's descriptors refers to."""
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").glob("*"):
+        try:
+            targets.append(os.readlink(link))
+        except OSError:
+            continue
+    return targets
+
+
+def children(pid: int) -> list[int]:
+    return [child for child in pids() if status(child).get("PPid") == str(pid)]
+
+
+def cgroup_mounts() -> list[Path]:
+    mounts = (line.split() for line in read("/proc/self/mounts").splitlines())
+    return [Path(fields[1]) for fields in mounts if fields[2] in ("cgroup", "cgroup2")]
+
+
+def cgroup_name(server_pid: int) -> str | None:
+    """The `dsec-HASH` that a server uses, from the cgroups that it holds or its children are in."""
+    clues = [target for target in descriptors(server_pid) if target.startswith("/sys/fs/cgroup")]
+    clues += [read(f"/proc/{child}/cgroup") for child in children(server_pid)]
+    match = re.search(r"/(dsec-[0-9a-f]+)(?:/|$)", "\n".join(clues), re.MULTILINE)
+    return match[1] if match else None
+
+
+def cgroups_named(name: str) -> list[Path]:
+    """A server's top cgroup in every hierarchy."""
+    found = []
+    for mount in cgroup_mounts():
+        for folder, folders, _ in os.walk(mount):
+            if name in folders:
+                found.append(Path(folder, name))
+            folders[:] = [entry for entry in folders if not entry.startswith("dsec-")]
+    return found
+
+
+def mounts_mentioning(text: str) -> list[str]:
+    return [line for line in read("/proc/self/mountinfo").splitlines() if text in line]
+
+
+def loop_devices_mentioning(text: str) -> list[str]:
+    files = Path("/sys/block").glob("loop*/loop/backing_file")
+    return [file.parts[3] for file in files if text in read(file)]

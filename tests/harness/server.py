@@ -1,0 +1,193 @@
+"""One `dsec serve` with a state directory of its own."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from . import host
+from .client import Client
+from .waiting import wait_until
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
+# Inherited by whatever the server launches, so that a leaked helper program can be recognised.
+OWNER_VARIABLE = "DSEC_TEST_OWNER"
+
+
+def binary() -> Path:
+    """$DSEC_BINARY, or the optimised build."""
+    return Path(os.environ.get("DSEC_BINARY") or REPOSITORY / "build/bin/dsec").resolve()
+
+
+def run_dsec(*arguments: object, **options: Any) -> "subprocess.CompletedProcess[Any]":
+    """Runs the binary to its end, capturing text. `options` go to `subprocess.run`."""
+    defaults: dict[str, Any] = {"capture_output": True, "text": True, "timeout": 300}
+    done = subprocess.run([binary(), *map(str, arguments)], **(defaults | options))
+    assert not SANITIZER_REPORT.search(str(done.stderr)), done.stderr
+    return done
+
+
+def link_or_copy(source: str, target: str) -> None:
+    """Shares layers, which never change. Small files are copied, since a server may write them."""
+    if os.path.getsize(source) > 1 << 20:
+        try:
+            os.link(source, target)
+            return
+        except OSError:
+            pass
+    shutil.copy2(source, target)
+
+
+class Server(Client):
+    """A server, and a client of it. Call `start`, and in the end `close`.
+
+    `config` is TOML text, `images` a stored `images/` folder to start from, and `env` adds to the
+    server's environment. `folder` holds its state directory, config and log. It is under
+    $DSEC_TEST_DIR or /var/tmp, since /tmp is often in memory.
+    """
+
+    def __init__(
+        self, config: str = "", images: Path | None = None, env: dict[str, str] | None = None
+    ) -> None:
+        super().__init__("http://127.0.0.1:0", None)
+        parent = os.environ.get("DSEC_TEST_DIR", "/var/tmp")
+        self.folder = Path(tempfile.mkdtemp(prefix="dsec-test-", dir=parent))
+        self.state_dir = self.folder / "state"
+        self.config_path = self.folder / "dsec.toml"
+        self.log_path = self.folder / "server.log"
+        self.cgroup_name: str | None = None
+        self._env = os.environ | (env or {}) | {OWNER_VARIABLE: self.folder.name}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._log_checked = 0
+        self.config_path.write_text(config)
+        self.log_path.touch()
+        if images:
+            shutil.copytree(images, self.state_dir / "images", copy_function=link_or_copy)
+
+    @property
+    def pid(self) -> int:
+        assert self._process
+        return self._process.pid
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def client_env(self) -> dict[str, str]:
+        """An environment in which the CLI and the SDK reach this server."""
+        return os.environ | {"DSEC_URL": self.url, "DSEC_API_KEY": self.api_key or ""}
+
+    def cli(self, *arguments: object, **options: Any) -> "subprocess.CompletedProcess[Any]":
+        """`run_dsec` as a client of this server."""
+        return run_dsec(*arguments, **({"env": self.client_env} | options))
+
+    def log(self) -> str:
+        return self.log_path.read_text(errors="replace")
+
+    def launch(self) -> None:
+        """Runs `serve` without waiting for it: on a free port at first, then on the same one."""
+        (self.state_dir / "client.json").unlink(missing_ok=True)
+        flags = ["--state-dir", str(self.state_dir), "--config", str(self.config_path)]
+        with self.log_path.open("ab") as log:
+            self._process = subprocess.Popen(
+                [str(binary()), "serve", *flags, "--listen", f"127.0.0.1:{self.address[1]}"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=self._env,
+            )
+
+    def start(self) -> None:
+        """Runs `serve` and waits until it is ready."""
+        self.launch()
+        client_file = self.state_dir / "client.json"
+        wait_until(lambda: host.read(client_file) or not self.is_running, "the server to start")
+        assert self.is_running, f"the server did not start:\n{self.log()[-4000:]}"
+        settings = json.loads(client_file.read_text())
+        self.url, self.api_key = settings["url"], settings["api_key"]
+        self.cgroup_name = self.cgroup_name or wait_until(
+            lambda: host.cgroup_name(self.pid), "the server to use its cgroup", 10
+        )
+
+    def kill(self, signal_number: int = signal.SIGKILL) -> int:
+        """Ends the server alone, leaving its sandboxes. Returns its exit status."""
+        assert self._process and self.is_running, f"the server had ended:\n{self.log()[-4000:]}"
+        self._process.send_signal(signal_number)
+        return self._process.wait(60)
+
+    def restart(self, signal_number: int = signal.SIGKILL) -> None:
+        self.kill(signal_number)
+        self.start()
+
+    def down(self) -> None:
+        """Runs `dsec down`, and checks that nothing is left. `start` may follow."""
+        done = run_dsec("down", "--state-dir", self.state_dir)
+        assert done.returncode == 0, done.stderr
+        # The kernel frees a mount namespace, and its loop devices, a moment after its last user.
+        deadline = time.monotonic() + 5
+        while (leaks := self.leaks()) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        assert not leaks, f"left after `dsec down`: {leaks[:20]}"
+        assert not self.is_running, "the server outlived `dsec down`"
+
+    def close(self) -> None:
+        """`down`, then checks the log, and removes the folder."""
+        try:
+            status = self._process.poll() if self._process else None
+            self.down()
+            self.check_log()
+            crashed = status not in (None, 0, -signal.SIGKILL, -signal.SIGTERM)
+            assert not crashed, f"the server ended with status {status}:\n{self.log()[-4000:]}"
+        finally:
+            if self.is_running:
+                self.kill()
+            if not host.mounts_mentioning(self.folder.name):
+                shutil.rmtree(self.folder, ignore_errors=True)
+
+    def check_log(self) -> None:
+        """Fails on a sanitizer report that is new since the last check."""
+        log = self.log()
+        report = SANITIZER_REPORT.search(log, self._log_checked)
+        self._log_checked = len(log)
+        assert not report, log[max(report.start() - 200, 0) :][:8000]
+
+    def cgroups(self) -> list[Path]:
+        """The server's `dsec-HASH` in every hierarchy."""
+        return host.cgroups_named(self.cgroup_name) if self.cgroup_name else []
+
+    def container_folders(self) -> set[str]:
+        """One name for each container, blank ones too: set `warm_pool = 0` to count."""
+        return {path.name for path in self.state_dir.glob("containers/live/*")}
+
+    def container_cgroups(self) -> set[str]:
+        """The containers that have a cgroup in any hierarchy."""
+        entries = (entry for top in self.cgroups() for entry in top.glob("sandboxes/*"))
+        return {entry.name for entry in entries if entry.is_dir()} - {"agents"}
+
+    def processes(self, under: str = "") -> list[int]:
+        """The live processes in the server's cgroups, or in one such as "sandboxes"."""
+        wanted = f"/{self.cgroup_name}/{under}".rstrip("/")
+        inside = (pid for pid in host.pids() if wanted in host.read(f"/proc/{pid}/cgroup"))
+        return [pid for pid in inside if host.is_alive(pid)]
+
+    def leaks(self) -> list[str]:
+        """Everything of this server's that exists on the host, apart from stored data."""
+        name = self.folder.name
+        mark = f"{OWNER_VARIABLE}={name}"
+        marked = {pid for pid in host.pids() if mark in host.read(f"/proc/{pid}/environ")}
+        processes = marked.union(self.processes())
+        return [
+            *(f"process {pid}: {host.command_line(pid)}" for pid in processes),
+            *(f"mount {line}" for line in host.mounts_mentioning(name)),
+            *(f"loop device {device}" for device in host.loop_devices_mentioning(name)),
+            *(f"cgroup {path}" for path in self.cgroups()),
+            *(f"folder containers/live/{folder}" for folder in self.container_folders()),
+        ]
