@@ -9,10 +9,9 @@
 #include <vector>
 
 #include "async/task.h"
+#include "http/fields.h"
 
 namespace dsec::http {
-
-using Fields = std::vector<std::pair<std::string, std::string>>;
 
 struct Head {
   unsigned status = 200;
@@ -57,10 +56,27 @@ struct Handlers {
   std::function<std::pair<Head, std::string>(const Error&)> render_error;
 };
 
+struct Limits {
+  Duration keep_alive = 10min;  // Between requests.
+  Duration head = 30s;          // For a request's whole head, from its first byte.
+  Duration read = 60s;          // Of silence within a body.
+  Duration write = 5min;        // For a client that takes nothing.
+  Duration linger = 30s;        // For a client to finish sending a body that nobody wants.
+
+  // Zero: half of RLIMIT_NOFILE when serve() starts. At the bound, a new connection takes the
+  // place of the one that has been idle longest, or else stalled longest in mid-request. Younger
+  // ones than these ages are spared, and the new connection waits.
+  size_t connections = 0;
+  Duration evict_idle = 500ms;
+  Duration evict_stalled = 5s;
+};
+
 class Server {
  public:
   // `address` is HOST:PORT; port 0 picks a free one.
-  static Result<std::unique_ptr<Server>> listen(const std::string& address);
+  static Result<std::unique_ptr<Server>> listen(const std::string& address,
+                                                const Limits& limits = {});
+  // Stops listening. Open connections live on.
   virtual ~Server() = default;
 
   // Where a client on this machine reaches the server: "http://127.0.0.1:7420".

@@ -1,0 +1,1 @@
+dsec_folder(http USES async)

@@ -1,0 +1,66 @@
+#include "http/answer_head.h"
+
+namespace dsec::http {
+namespace {
+
+constexpr std::pair<unsigned, std::string_view> kReasons[] = {
+    {200, "OK"},
+    {201, "Created"},
+    {204, "No Content"},
+    {400, "Bad Request"},
+    {401, "Unauthorized"},
+    {403, "Forbidden"},
+    {404, "Not Found"},
+    {405, "Method Not Allowed"},
+    {408, "Request Timeout"},
+    {409, "Conflict"},
+    {410, "Gone"},
+    {413, "Content Too Large"},
+    {429, "Too Many Requests"},
+    {500, "Internal Server Error"},
+    {501, "Not Implemented"},
+    {503, "Service Unavailable"},
+};
+
+// HTTP allows an empty one.
+std::string_view reason_for(unsigned status) {
+  for (const auto& [number, reason] : kReasons) {
+    if (number == status) {
+      return reason;
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+bool may_have_body(unsigned status) { return status != 204 && status != 304; }
+
+Result<std::string> format_answer_head(const Head& head, const Framing& framing) {
+  std::string text;
+  text.reserve(192);
+  text.append("HTTP/1.1 ").append(std::to_string(head.status)).append(" ");
+  text.append(reason_for(head.status)).append("\r\n");
+  if (!head.content_type.empty()) {
+    DSEC_CHECK(append_header(text, "Content-Type", head.content_type));
+  }
+  for (const auto& [name, value] : head.headers) {
+    DSEC_CHECK(append_header(text, name, value));
+  }
+  if (may_have_body(head.status)) {
+    if (framing.length) {
+      text.append("Content-Length: ").append(std::to_string(*framing.length)).append("\r\n");
+    } else if (!framing.http_1_0) {
+      text += "Transfer-Encoding: chunked\r\n";
+    }
+  }
+  if (!framing.keep_alive) {
+    text += "Connection: close\r\n";
+  } else if (framing.http_1_0) {
+    text += "Connection: keep-alive\r\n";
+  }
+  text += "\r\n";
+  return text;
+}
+
+}  // namespace dsec::http

@@ -1,0 +1,18 @@
+// The text of an answer's status line and headers.
+#pragma once
+
+#include "http/server.h"
+
+namespace dsec::http {
+
+struct Framing {
+  std::optional<size_t> length;  // Absent: streamed.
+  bool keep_alive = true;
+  bool http_1_0 = false;  // The client's version, which has no chunks.
+};
+
+bool may_have_body(unsigned status);
+
+Result<std::string> format_answer_head(const Head& head, const Framing& framing);
+
+}  // namespace dsec::http
