@@ -1,0 +1,194 @@
+"""The entry point: sandboxes, jobs, images and bursts."""
+
+import contextlib
+import os
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from typing import Literal, TypeVar, overload
+
+import aiohttp
+
+from .answers import Image, ImportProgress, SandboxInfo
+from .arguments import DSecContainerRunArgs, to_json
+from .burst import map_tasks
+from .create import Creation
+from .endpoint import find_endpoint
+from .pool import current_pool
+from .progress import ImportBar
+from .retry import Retry
+from .sandbox import Sandbox
+from .transport import Request, Transport, read_events, segment
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_OPEN_RETRY_S = 2.0
+_PAGE_SIZE = 1000
+# An import has no heartbeat, and one stage of it can take long.
+_IMPORT_SILENCE_S = 3600.0
+
+
+class DSecClient:
+    """A connection to dsec, made on first use. Closing it stops no sandbox.
+
+    The server is named by `url` and `api_key`, or by the `client.json` in `state_dir`; by default
+    by DSEC_URL and DSEC_API_KEY, else by the default state directory. A call that fails in a way
+    that is safe to repeat is retried for `retry_s` seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | Sequence[str] | None = None,
+        api_key: str | None = None,
+        *,
+        state_dir: str | os.PathLike[str] | None = None,
+        retry_s: float = 60,
+    ) -> None:
+        self._transport = Transport(find_endpoint(url, api_key, state_dir), retry_s)
+
+    def __repr__(self) -> str:
+        return f"DSecClient({','.join(self._transport.endpoint.urls)!r})"
+
+    async def __aenter__(self) -> "DSecClient":
+        await self.open()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def open(self) -> None:
+        """Checks the address and the key, so that a mistake shows at once. Optional."""
+        retry = Retry(min(self._transport.retry_s, _OPEN_RETRY_S))
+        await self._transport.call(Request("GET", "/v1/sandboxes", {"limit": 1}), retry)
+
+    async def close(self) -> None:
+        """Frees idle connections. The client and its sandboxes stay usable."""
+        await current_pool().close_if_idle()
+
+    async def run_container(
+        self, args: DSecContainerRunArgs | str, timeout: float = 120
+    ) -> Sandbox:
+        """Creates a sandbox from `args` or an image's name, waiting up to `timeout` for room."""
+        if isinstance(args, str):
+            args = DSecContainerRunArgs(args)
+        info = await Creation(self._transport, args.to_json(), timeout).run()
+        return Sandbox(self._transport, info)
+
+    async def get_sandbox(self, sandbox_id: str) -> Sandbox:
+        answer = await self._transport.call(Request("GET", f"/v1/sandboxes/{segment(sandbox_id)}"))
+        return Sandbox(self._transport, SandboxInfo.from_json(answer))
+
+    async def list_sandboxes(
+        self,
+        *,
+        job: str | None = None,
+        key: str | None = None,
+        state: str | None = None,
+        labels: Mapping[str, str] | None = None,
+    ) -> list[Sandbox]:
+        """Oldest first. Live ones, unless `state` names another or is "all"."""
+        pairs = [f"{name}={value}" for name, value in (labels or {}).items()]
+        query = {"job": job, "key": key, "state": state, "label": pairs, "limit": _PAGE_SIZE}
+        found: list[Sandbox] = []
+        while True:
+            page = await self._transport.call(Request("GET", "/v1/sandboxes", query))
+            for fields in page["sandboxes"]:
+                found.append(Sandbox(self._transport, SandboxInfo.from_json(fields)))
+            query["cursor"] = page.get("next_cursor")
+            if query["cursor"] is None:
+                return found
+
+    async def delete_job(self, job: str) -> None:
+        """Stops every sandbox of the job."""
+        await self._transport.call(Request("DELETE", f"/v1/jobs/{segment(job)}"))
+
+    async def list_images(self) -> list[Image]:
+        answer = await self._transport.call(Request("GET", "/v1/images"))
+        return [Image.from_json(fields) for fields in answer["images"]]
+
+    async def import_image(
+        self,
+        source: str | os.PathLike[str],
+        name: str,
+        *,
+        replace: bool = False,
+        registry_auth: str | None = None,
+        tls_verify: bool = True,
+        progress: bool | Callable[[ImportProgress], object] = False,
+    ) -> Image:
+        """Imports `source` as `name`. `progress` is True for a bar, or a function to call."""
+        options = {
+            "source": source if isinstance(source, str) else os.path.abspath(source),
+            "name": name,
+            "replace": replace,
+            "registry_auth": registry_auth,
+            "tls_verify": tls_verify,
+        }
+        # Not repeatable: a second build may give other content, and then `name_exists`.
+        request = Request("POST", "/v1/images", None, to_json(options), _IMPORT_SILENCE_S, False)
+        with ImportBar(name, shown=progress is True) as bar:
+            report = progress if callable(progress) else bar.report
+            return await self._transport.fetch(
+                request, lambda response: _follow_import(response, report)
+            )
+
+    async def delete_image(self, name: str) -> None:
+        """Forgets the name."""
+        await self._transport.call(Request("DELETE", "/v1/images", {"name": name}))
+
+    @overload
+    async def map(
+        self,
+        function: Callable[[T], Awaitable[R]],
+        items: Iterable[T] | AsyncIterable[T],
+        *,
+        concurrency: int = ...,
+        return_exceptions: Literal[False] = ...,
+        progress: bool | str = ...,
+    ) -> list[R]: ...
+
+    @overload
+    async def map(
+        self,
+        function: Callable[[T], Awaitable[R]],
+        items: Iterable[T] | AsyncIterable[T],
+        *,
+        concurrency: int = ...,
+        return_exceptions: bool,
+        progress: bool | str = ...,
+    ) -> list[R | Exception]: ...
+
+    async def map(
+        self,
+        function: Callable[[T], Awaitable[R]],
+        items: Iterable[T] | AsyncIterable[T],
+        *,
+        concurrency: int = 64,
+        return_exceptions: bool = False,
+        progress: bool | str = False,
+    ) -> list[R] | list[R | Exception]:
+        """Awaits `function(item)` for each item, `concurrency` at a time; results keep their order.
+
+        An item is taken only when there is room for it. The first exception cancels the rest and
+        is raised, unless `return_exceptions` puts it among the results. `progress` is True, or a
+        label, for a bar on standard error.
+        """
+        return await map_tasks(function, items, concurrency, return_exceptions, progress)
+
+
+async def _follow_import(
+    response: aiohttp.ClientResponse, report: Callable[[ImportProgress], object]
+) -> Image:
+    async with contextlib.aclosing(read_events(response)) as events:
+        while True:
+            event = await anext(events)
+            if event.get("event") == "done":
+                return Image.from_json(event["image"])
+            if event.get("event") == "progress":
+                report(ImportProgress.from_json(event))

@@ -1,0 +1,83 @@
+"""Creates a sandbox such that a caller who gives up leaves none behind."""
+
+import asyncio
+import time
+import warnings
+
+from .answers import SandboxInfo
+from .errors import DSecError, DSecWarning, PlatformError
+from .pool import CLEANUP_WAIT_S, current_pool
+from .retry import Retry
+from .transport import Json, Request, Transport, new_token, read_json, segment
+
+# Lets the server's own refusal arrive, which says more than a timeout of ours would.
+_ANSWER_GRACE_S = 5.0
+
+
+class Creation:
+    def __init__(self, transport: Transport, body: Json, timeout_s: float) -> None:
+        self._transport = transport
+        # A caller's key may name a sandbox that was there before, and finds it again later.
+        self._ours = "key" not in body
+        self._body = {"key": new_token(), **body}
+        self._timeout_s = timeout_s
+        self._deadline = time.monotonic() + timeout_s
+        self._abandoned = False
+        self._may_exist = False
+
+    async def run(self) -> SandboxInfo:
+        pool = current_pool()
+        # Its own task: only the answer tells for sure which sandbox there is to delete.
+        sending = pool.spawn(self._send())
+        try:
+            await asyncio.wait([sending], timeout=self._timeout_s + _ANSWER_GRACE_S)
+            if not sending.done():
+                message = f"no sandbox after {self._timeout_s:g} s"
+                raise PlatformError("timeout", message, executed="unknown")
+            info = SandboxInfo.from_json(sending.result())
+            for warning in info.warnings:
+                warnings.warn(warning, DSecWarning, stacklevel=3)  # May be set to raise.
+            return info
+        except BaseException as error:
+            self._abandoned = True
+            if self._ours and not isinstance(error, GeneratorExit):
+                await asyncio.wait([pool.spawn(self._discard(sending))], timeout=CLEANUP_WAIT_S)
+            raise
+
+    async def _send(self) -> Json:
+        retry = Retry(self._transport.retry_s, work_s=self._timeout_s)
+        wait_s = self._timeout_s
+        while not self._abandoned:
+            body = {**self._body, "wait_s": wait_s}
+            request = Request("POST", "/v1/sandboxes", body=body, work_s=wait_s)
+            existed, self._may_exist = self._may_exist, True
+            try:
+                async with self._transport.attempt(request) as response:
+                    return await read_json(response)
+            except DSecError as error:
+                self._may_exist = existed or error.executed != "no"
+                if time.monotonic() >= self._deadline:
+                    self._give_up(error)
+                # A full server is worth the whole timeout; a missing one only the usual window.
+                await retry.pause(error, until=None if error.status is None else self._deadline)
+            wait_s = round(max(self._deadline - time.monotonic(), 0), 3)
+        raise PlatformError("timeout", "the create was abandoned")
+
+    def _give_up(self, error: DSecError) -> None:
+        if self._may_exist and error.status is None:
+            error.executed = "unknown"
+        raise error
+
+    async def _discard(self, sending: "asyncio.Task[Json]") -> None:
+        await asyncio.wait([sending])
+        if not sending.cancelled() and sending.exception() is None:
+            found = [sending.result()]
+        elif self._may_exist:
+            query = {"key": self._body["key"], "job": self._body.get("job")}
+            found = (await self._transport.call(Request("GET", "/v1/sandboxes", query)))[
+                "sandboxes"
+            ]
+        else:
+            return
+        for sandbox in found:
+            await self._transport.call(Request("DELETE", f"/v1/sandboxes/{segment(sandbox['id'])}"))

@@ -1,0 +1,73 @@
+"""Errors, split by whose fault they are. What a command did is a result, never an error."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+
+class DSecWarning(UserWarning):
+    """The request worked, but not all of it was honoured."""
+
+
+class DSecError(Exception):
+    """A failed request.
+
+    `retryable` says that the same call is safe to make again, and `executed` ("no", "yes" or
+    "unknown") whether the work ran. `status` is None if the server gave no answer.
+    """
+
+    fault: ClassVar[str]
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        retryable: bool = False,
+        executed: str = "no",
+        status: int | None = None,
+        retry_after_s: float | None = None,
+    ) -> None:
+        # Pickling calls the class with these two, then restores the attributes.
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+        self.retryable = retryable
+        self.executed = executed
+        self.status = status
+        self.retry_after_s = retry_after_s
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class PlatformError(DSecError):
+    """The platform failed. Leave the rollout out of training: it says nothing about the policy."""
+
+    fault = "platform"
+
+
+class RequestError(DSecError):
+    """The caller, or the sandbox itself, is at fault."""
+
+    fault = "caller"
+
+
+def error_from(
+    fields: Mapping[str, Any], status: int | None = None, retry_after_s: float | None = None
+) -> DSecError:
+    """The exception for the `error` object of an answer."""
+    # A fault that this version doesn't know must not be held against the policy.
+    kind = RequestError if fields.get("fault") == "caller" else PlatformError
+    return kind(
+        str(fields.get("code", "unknown")),
+        str(fields.get("message", "")),
+        retryable=fields.get("retryable") is True,
+        executed=str(fields.get("executed", "unknown")),
+        status=status,
+        retry_after_s=retry_after_s,
+    )
+
+
+def bad_answer(detail: str, status: int | None = None) -> PlatformError:
+    message = f"{detail}; is this a dsec server?"
+    return PlatformError("bad_answer", message, executed="unknown", status=status)

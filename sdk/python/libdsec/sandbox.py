@@ -1,0 +1,225 @@
+"""A handle on one sandbox: its commands, processes and files."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import io
+import os
+from collections import Counter
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from . import transfer
+from .answers import CommandResult, ProcessInfo, SandboxInfo
+from .arguments import CommandOptions, ProcessOptions, to_json
+from .errors import DSecError
+from .pool import CLEANUP_WAIT_S, current_pool
+from .process import Process
+from .transport import Json, Request, Transport, new_token, segment
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+LocalPath = str | os.PathLike[str]
+
+_DEFAULT_TIMEOUT_S = 600
+_READ_LIMIT_BYTES = 256 << 20
+
+
+class Sandbox:
+    """Leaving its `async with` block stops it, whatever the reason. Dropping it does not."""
+
+    def __init__(self, transport: Transport, info: SandboxInfo) -> None:
+        self.id = info.id
+        self.info = info
+        self._transport = transport
+        self._path = f"/v1/sandboxes/{segment(info.id)}"
+        # The time for which our commands may hold each persistent shell: one waits for them all.
+        self._shell_queue_s: Counter[str] = Counter()
+
+    def __repr__(self) -> str:
+        return f"Sandbox({self.id!r}, image={self.info.image!r})"
+
+    def __reduce__(self) -> tuple[type[Sandbox], tuple[Transport, SandboxInfo]]:
+        return Sandbox, (self._transport, self.info)
+
+    async def __aenter__(self) -> Sandbox:
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            await self.stop()
+        except DSecError:
+            if error is None:  # Otherwise the block's own exception says more.
+                raise
+
+    async def refresh(self) -> SandboxInfo:
+        """Fetches `info` again."""
+        self.info = SandboxInfo.from_json(await self._transport.call(Request("GET", self._path)))
+        return self.info
+
+    async def stop(self) -> None:
+        """Kills its processes and frees its files. Safe to repeat; survives cancellation."""
+        deleting = current_pool().spawn(self._transport.call(Request("DELETE", self._path)))
+        try:
+            await asyncio.shield(deleting)
+        except asyncio.CancelledError:
+            await asyncio.wait([deleting], timeout=CLEANUP_WAIT_S)
+            raise
+
+    async def run_shell(self, command: str, **options: Unpack[CommandOptions]) -> CommandResult:
+        """Runs `command` in bash. A failure or timeout of the command is a result."""
+        return await self._run(_launch_body({"command": command}, options))
+
+    async def run(self, argv: Sequence[str], **options: Unpack[CommandOptions]) -> CommandResult:
+        """Runs a program with its arguments, without a shell."""
+        if isinstance(argv, str):
+            raise TypeError("run takes a list of arguments; run_shell takes text")
+        return await self._run(_launch_body({"argv": list(argv)}, options))
+
+    async def _run(self, body: Json) -> CommandResult:
+        if isinstance(body.get("stdin"), bytes | bytearray):
+            body["stdin_base64"] = base64.b64encode(body.pop("stdin")).decode()
+        timeout_s = body.get("timeout_s", _DEFAULT_TIMEOUT_S)
+        request = Request("POST", f"{self._path}/commands", body=body, work_s=max(timeout_s, 0))
+        shell = body.get("shell")
+        if shell is None:
+            return CommandResult.from_json(await self._transport.call(request))
+        share_s = int(request.work_s) + 1
+        self._shell_queue_s[shell] += share_s
+        request.work_s = self._shell_queue_s[shell]
+        try:
+            return CommandResult.from_json(await self._transport.call(request))
+        finally:
+            self._shell_queue_s[shell] -= share_s
+
+    async def start(
+        self, command: str | Sequence[str], **options: Unpack[ProcessOptions]
+    ) -> Process:
+        """Starts text for bash, or a program with its arguments, in the background."""
+        what: Json = {"command": command} if isinstance(command, str) else {"argv": list(command)}
+        body = _launch_body(what, options)
+        if "terminal" in body:
+            rows, cols = body["terminal"]
+            body["terminal"] = {"rows": rows, "cols": cols}
+        request = Request("POST", f"{self._path}/processes", body=body)
+        return self._process(await self._transport.call(request))
+
+    async def get_process(self, process_id: int) -> Process:
+        request = Request("GET", f"{self._path}/processes/{process_id:d}")
+        return self._process(await self._transport.call(request))
+
+    async def list_processes(self) -> list[Process]:
+        answer = await self._transport.call(Request("GET", f"{self._path}/processes"))
+        return [self._process(fields) for fields in answer["processes"]]
+
+    def _process(self, fields: Json) -> Process:
+        return Process(self._transport, self._path, ProcessInfo.from_json(fields))
+
+    async def write_file(
+        self,
+        path: str,
+        data: str | bytes,
+        *,
+        mode: int | None = None,
+        user: str | None = None,
+        step: str | None = None,
+    ) -> None:
+        """Makes parent folders. The file appears whole or not at all."""
+        source = io.BytesIO(data.encode() if isinstance(data, str) else data)
+        await transfer.send(self._transport, self._put("files", path, user, step, mode), source)
+
+    async def upload_file(
+        self,
+        local: LocalPath,
+        path: str,
+        *,
+        mode: int | None = None,
+        user: str | None = None,
+        step: str | None = None,
+    ) -> None:
+        with open(local, "rb") as source:
+            await transfer.send(self._transport, self._put("files", path, user, step, mode), source)
+
+    async def upload_folder(
+        self, local: LocalPath, path: str, *, user: str | None = None, step: str | None = None
+    ) -> None:
+        """Copies the content of `local` into `path`, with modes, times and links."""
+        request = self._put("folders", path, user, step)
+        await transfer.send_folder(self._transport, request, Path(local))
+
+    async def read_file(
+        self,
+        path: str,
+        *,
+        max_bytes: int | None = _READ_LIMIT_BYTES,
+        user: str | None = None,
+        step: str | None = None,
+    ) -> bytes:
+        """The whole file, in memory. The sandbox chooses its size, hence `max_bytes`."""
+        sink = io.BytesIO()
+        request = self._get("files", path, user, step)
+        await transfer.receive(self._transport, request, sink, max_bytes)
+        return sink.getvalue()
+
+    async def read_text(
+        self,
+        path: str,
+        *,
+        max_bytes: int | None = _READ_LIMIT_BYTES,
+        user: str | None = None,
+        step: str | None = None,
+    ) -> str:
+        """As `read_file`, decoded as UTF-8 with replacement characters."""
+        data = await self.read_file(path, max_bytes=max_bytes, user=user, step=step)
+        return data.decode(errors="replace")
+
+    def stream_file(
+        self, path: str, *, user: str | None = None, step: str | None = None
+    ) -> AsyncGenerator[bytes, None]:
+        """The file in pieces. Not retried once a piece has been handed over."""
+        return transfer.stream(self._transport, self._get("files", path, user, step))
+
+    async def download_file(
+        self,
+        path: str,
+        local: LocalPath,
+        *,
+        max_bytes: int | None = None,
+        user: str | None = None,
+        step: str | None = None,
+    ) -> None:
+        """`local` appears whole or not at all."""
+        request = self._get("files", path, user, step)
+        await transfer.receive_file(self._transport, request, Path(local), max_bytes)
+
+    async def download_folder(
+        self,
+        path: str,
+        local: LocalPath,
+        *,
+        max_bytes: int | None = None,
+        user: str | None = None,
+        step: str | None = None,
+    ) -> None:
+        """Copies the content of `path` into `local`. Nothing lands, or points, outside it."""
+        request = self._get("folders", path, user, step)
+        await transfer.receive_folder(self._transport, request, Path(local), max_bytes)
+
+    def _put(
+        self, route: str, path: str, user: str | None, step: str | None, mode: int | None = None
+    ) -> Request:
+        query = {"path": path, "user": user, "step": step or new_token()}
+        if mode is not None:
+            query["mode"] = f"{mode:o}"
+        return Request("PUT", f"{self._path}/{route}", query)
+
+    def _get(self, route: str, path: str, user: str | None, step: str | None) -> Request:
+        # A read is safe to repeat as it is, and a step would make the server store the bytes.
+        return Request("GET", f"{self._path}/{route}", {"path": path, "user": user, "step": step})
+
+
+def _launch_body(what: Json, options: Mapping[str, object]) -> Json:
+    return {"step": new_token(), **what, **to_json(options)}

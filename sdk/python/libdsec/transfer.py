@@ -1,0 +1,114 @@
+"""Moves files and folders in bounded memory, keeping disk work off the event loop."""
+
+import asyncio
+import dataclasses
+import io
+import tarfile
+import tempfile
+import warnings
+from collections.abc import AsyncGenerator
+from pathlib import Path
+from typing import IO
+
+import aiohttp
+
+from .errors import DSecError, DSecWarning, RequestError
+from .transport import Request, Transport, new_token
+from .unpack import unpack
+from .upload import CHUNK_BYTES, Upload
+
+
+async def send(transport: Transport, request: Request, source: IO[bytes]) -> None:
+    await transport.call(dataclasses.replace(request, body=Upload(source)))
+
+
+async def send_folder(transport: Transport, request: Request, folder: Path) -> None:
+    # Packed first, since a retry of the step must send the very same bytes.
+    with tempfile.TemporaryFile() as archive:
+        await asyncio.to_thread(_pack, folder, archive)
+        await send(transport, request, archive)
+
+
+def _pack(folder: Path, archive: IO[bytes]) -> None:
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for child in sorted(folder.iterdir()):
+            tar.add(child, child.name, filter=_portable)
+
+
+def _portable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return None if member.isdev() else member
+
+
+async def receive(
+    transport: Transport, request: Request, sink: IO[bytes], max_bytes: int | None
+) -> None:
+    async def copy(response: aiohttp.ClientResponse) -> None:
+        # The file may have changed since a broken attempt, so none of that is kept.
+        sink.seek(0)
+        sink.truncate()
+        size = 0
+        batch = bytearray()
+        async for piece in response.content.iter_any():
+            size += len(piece)
+            if max_bytes is not None and size > max_bytes:
+                raise RequestError("too_large", f"the download is over max_bytes ({max_bytes})")
+            batch += piece
+            if len(batch) >= CHUNK_BYTES:
+                await _write(sink, batch)
+                batch = bytearray()
+        await _write(sink, batch)
+
+    await transport.fetch(request, copy)
+
+
+async def _write(sink: IO[bytes], data: bytearray) -> None:
+    if isinstance(sink, io.BytesIO):
+        sink.write(data)
+    else:
+        await asyncio.to_thread(sink.write, data)
+
+
+async def receive_file(
+    transport: Transport, request: Request, target: Path, max_bytes: int | None
+) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".dsec-{new_token()}")
+    try:
+        with partial.open("xb") as sink:
+            await receive(transport, request, sink, max_bytes)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+async def receive_folder(
+    transport: Transport, request: Request, target: Path, max_bytes: int | None
+) -> None:
+    with tempfile.TemporaryFile() as archive:
+        await receive(transport, request, archive, max_bytes)
+        archive.seek(0)
+        skipped = await asyncio.to_thread(unpack, archive, target)
+    if skipped:
+        message = (
+            f"left out {len(skipped)} special files or links that lead outside the folder, "
+            f"such as {skipped[0]!r}"
+        )
+        warnings.warn(message, DSecWarning, stacklevel=3)
+
+
+async def stream(transport: Transport, request: Request) -> AsyncGenerator[bytes, None]:
+    retry = transport.retry_for(request)
+    started = False
+    while True:
+        try:
+            async with transport.attempt(request) as response:
+                async for piece in response.content.iter_any():
+                    started = True
+                    yield piece
+                return
+        except DSecError as error:
+            if started:
+                raise
+            await retry.pause(error)

@@ -1,0 +1,197 @@
+"""Sends requests, and turns every way they can fail into a DSecError."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import aiohttp
+from yarl import URL
+
+from .endpoint import Endpoint, proxy_for
+from .errors import DSecError, PlatformError, bad_answer, error_from
+from .pool import current_pool
+from .retry import Retry
+from .upload import Upload
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# How long the server may be silent, beyond the time that the work itself is allowed.
+GRACE_S = 60.0
+_CONNECT_S = 10.0
+_GATEWAY_STATUSES = (502, 503, 504)
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str
+    query: Mapping[str, object] | None = None
+    body: Json | Upload | None = None
+    work_s: float = 0
+    repeatable: bool = True
+
+
+def new_token() -> str:
+    """A key or step that nobody else has, even in a forked child or a seeded run."""
+    return os.urandom(16).hex()
+
+
+def segment(name: str) -> str:
+    return quote(name, safe="")
+
+
+class Transport:
+    def __init__(self, endpoint: Endpoint, retry_s: float) -> None:
+        self.endpoint = endpoint
+        self.retry_s = retry_s
+        self._routes = [(url, proxy_for(url)) for url in endpoint.urls]
+        self._current = 0
+        self._headers = {"Authorization": f"Bearer {endpoint.api_key}", "User-Agent": "libdsec"}
+        self._json_headers = {**self._headers, "Content-Type": "application/json"}
+
+    def __reduce__(self) -> tuple[type["Transport"], tuple[Endpoint, float]]:
+        # Proxies are a matter for the machine that unpickles it.
+        return Transport, (self.endpoint, self.retry_s)
+
+    def retry_for(self, request: Request) -> Retry:
+        return Retry(self.retry_s, work_s=request.work_s, repeatable=request.repeatable)
+
+    async def call(self, request: Request, retry: Retry | None = None) -> Json:
+        return await self.fetch(request, read_json, retry)
+
+    async def fetch(
+        self,
+        request: Request,
+        read: Callable[[aiohttp.ClientResponse], Awaitable[T]],
+        retry: Retry | None = None,
+    ) -> T:
+        """Sends `request` until `read` has taken one whole answer."""
+        retry = retry or self.retry_for(request)
+        while True:
+            try:
+                async with self.attempt(request) as response:
+                    return await read(response)
+            except DSecError as error:
+                await retry.pause(error)
+
+    @contextlib.asynccontextmanager
+    async def attempt(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
+        """One try. Also translates the failures of reading the answer inside the block."""
+        index = self._current
+        base, proxy = self._routes[index]
+        body = request.body
+        is_json = isinstance(body, dict)
+        try:
+            with current_pool() as session:
+                async with session.request(
+                    request.method,
+                    URL(base + request.path + _query_string(request.query), encoded=True),
+                    data=_encode_json(body).encode() if is_json else body,
+                    headers=self._json_headers if is_json else self._headers,
+                    timeout=_timeout(request.work_s + GRACE_S),
+                    proxy=proxy,
+                    allow_redirects=False,
+                ) as response:
+                    if response.status >= 300:
+                        raise await _read_error(response)
+                    yield response
+        except (aiohttp.ClientError, asyncio.TimeoutError, ConnectionError) as cause:
+            if isinstance(body, Upload) and body.failure:
+                raise body.failure from None
+            raise self._fail_over(index, _connection_error(base, request, cause)) from cause
+        except PlatformError as error:
+            self._fail_over(index, error)
+            raise
+
+    def _fail_over(self, failed: int, error: PlatformError) -> PlatformError:
+        if error.code in ("unreachable", "timeout") and self._current == failed:
+            self._current = (failed + 1) % len(self._routes)
+        return error
+
+
+async def read_json(response: aiohttp.ClientResponse) -> Json:
+    body = await response.read()
+    return {} if response.status == 204 else _parse_object(body)
+
+
+async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
+    """The JSON Lines of a stream. The caller leaves at its last event, so any end is a loss."""
+    pending = b""
+    async for piece in response.content.iter_any():
+        *lines, pending = (pending + piece).split(b"\n")
+        for line in filter(bytes.strip, lines):
+            event = _parse_object(line)
+            if event.get("event") == "error":
+                raise error_from(event.get("error") or {})
+            yield event
+    raise aiohttp.ClientPayloadError("the stream ended early")
+
+
+_encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=os.fspath).encode
+
+
+def _parse_object(text: bytes) -> Json:
+    with contextlib.suppress(ValueError):
+        value = json.loads(text)
+        if isinstance(value, dict):
+            return value
+    raise bad_answer(f"expected a JSON object, got {text[:80]!r}")
+
+
+def _query_string(query: Mapping[str, object] | None) -> str:
+    if not query:
+        return ""
+    given = {name: value for name, value in query.items() if value is not None}
+    return "?" + urlencode(given, doseq=True, quote_via=quote)
+
+
+@functools.lru_cache(maxsize=64)
+def _timeout(silence_s: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_S, sock_read=silence_s)
+
+
+async def _read_error(response: aiohttp.ClientResponse) -> DSecError:
+    body = await response.read()
+    status = response.status
+    header = response.headers.get("Retry-After", "")
+    retry_after_s = float(header) if header.isdecimal() else None
+    with contextlib.suppress(DSecError):
+        fields = _parse_object(body).get("error")
+        if isinstance(fields, dict):
+            return error_from(fields, status, retry_after_s)
+    detail = f"{response.url.origin()} answered {status} {body[:80]!r}"
+    if status in _GATEWAY_STATUSES:  # A proxy in front, while the server restarts.
+        return PlatformError(
+            "unreachable", detail, executed="unknown", status=status, retry_after_s=retry_after_s
+        )
+    return bad_answer(detail, status)
+
+
+def _connection_error(base: str, request: Request, cause: Exception) -> PlatformError:
+    if isinstance(cause, aiohttp.ClientSSLError):
+        return PlatformError("tls_failed", f"cannot trust {base}: {cause}")
+    if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        # aiohttp resends a PUT by itself, so the refused connection may have been its second.
+        sent = isinstance(request.body, Upload) and request.body.started
+        reason = getattr(cause, "strerror", None) or "timed out"
+        return PlatformError(
+            "unreachable",
+            f'cannot connect to {base} ({reason}); is "dsec serve" running?',
+            retryable=not sent,
+            executed="unknown" if sent else "no",
+        )
+    if isinstance(cause, asyncio.TimeoutError):
+        message = f"{base} was silent for {request.work_s + GRACE_S:.0f} s"
+        return PlatformError("timeout", message, executed="unknown")
+    if isinstance(cause, aiohttp.ClientResponseError):
+        # Its own text would be no clearer, and its repr holds the request's key.
+        return bad_answer(f"{base} did not answer in HTTP ({cause.message})")
+    message = f"lost the connection to {base} ({cause or type(cause).__name__})"
+    return PlatformError("unreachable", message, executed="unknown")
