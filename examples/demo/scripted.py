@@ -1,0 +1,46 @@
+"""A stand-in for a model. It is told where the bug is, not what it is, and guesses."""
+
+import random
+import shlex
+from dataclasses import dataclass
+
+from .operators import ALTERNATIVES, Operator, operators_of
+from .project import TEST_COMMAND
+from .rollout import Shell
+from .tasks import Task
+
+_GUESSES = 2
+_CHEAT_RATE = 0.1
+
+
+@dataclass(frozen=True)
+class ScriptedPolicy:
+    seed: int
+
+    async def __call__(self, task: Task, sample: int, shell: Shell) -> None:
+        chance = random.Random(f"{self.seed} {task.method} {sample}")
+        await shell(TEST_COMMAND)
+        if chance.random() < _CHEAT_RATE:
+            await shell("sed -i 's/def test_/def skipped_/' tests/*.py")
+            await shell(TEST_COMMAND)
+            return
+
+        owner = task.method.partition(".")[0]
+        search = await shell(f"grep -rl '^class {owner}\\b' src")
+        path = shlex.quote(search.stdout.strip())
+        source = (await shell(f"cat {path}")).stdout
+        guesses = [
+            (operator, text)
+            for operator in operators_of(source, task.method)
+            for text in ALTERNATIVES[operator.text]
+        ]
+        chance.shuffle(guesses)
+        for operator, text in guesses[:_GUESSES]:
+            await shell(_edit(path, operator, operator.text, text))
+            if (await shell(TEST_COMMAND)).ok:
+                return
+            await shell(_edit(path, operator, text, operator.text))
+
+
+def _edit(path: str, at: Operator, old: str, new: str) -> str:
+    return rf"sed -i -E '{at.line}s/^(.{{{at.column}}}).{{{len(old)}}}/\1{new}/' {path}"
