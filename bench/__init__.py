@@ -1,0 +1,1 @@
+"""Measures dsec through its public API, beside runc and the bare host."""
