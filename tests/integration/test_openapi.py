@@ -1,0 +1,88 @@
+"""The OpenAPI document is valid, and true of the server."""
+
+import re
+
+import jsonschema
+import openapi_spec_validator
+import pytest
+
+SANDBOX = "/v1/sandboxes/{id}"
+PROCESS = SANDBOX + "/processes/{process}"
+ROUTES = {
+    "/v1/sandboxes": {"get", "post"},
+    SANDBOX: {"get", "delete"},
+    SANDBOX + "/commands": {"post"},
+    SANDBOX + "/files": {"get", "put"},
+    SANDBOX + "/folders": {"get", "put"},
+    SANDBOX + "/processes": {"get", "post"},
+    PROCESS: {"get", "delete"},
+    PROCESS + "/output": {"get"},
+    PROCESS + "/stdin": {"post"},
+    PROCESS + "/signal": {"post"},
+    PROCESS + "/resize": {"post"},
+    "/v1/jobs/{job}": {"delete"},
+    "/v1/images": {"get", "post", "delete"},
+}
+
+
+@pytest.fixture
+def document(server):
+    return server.get("/openapi.json").expect(200).json()
+
+
+def schema_of(document, message):
+    """The schema of a request body or an answer, able to resolve its references."""
+    components = document.get("components", {})
+    if "$ref" in message:
+        message = components["responses"][message["$ref"].rpartition("/")[2]]
+    schema = message["content"]["application/json"]["schema"]
+    if "$ref" in schema:
+        schema = components["schemas"][schema["$ref"].rpartition("/")[2]]
+    return schema | {"components": components}
+
+
+def test_the_document_is_valid(document):
+    openapi_spec_validator.validate(document)
+
+
+def test_the_document_lists_exactly_the_routes(document):
+    paths = document["paths"]
+    listed = {path: set(paths[path]) - {"parameters"} for path in paths if path.startswith("/v1/")}
+    assert listed == ROUTES
+
+
+def test_answers_match_their_schemas_and_have_no_undescribed_field(server, sandbox, document):
+    calls = [
+        ("post", "/v1/sandboxes", {"image": "base", "job": "j", "labels": {"a": "b"}}),
+        ("post", "/v1/sandboxes", {"image": "absent"}),
+        ("get", "/v1/sandboxes", None),
+        ("get", SANDBOX, None),
+        ("post", SANDBOX + "/commands", {"command": r"printf '\377'"}),
+        ("post", SANDBOX + "/processes", {"command": "sleep 600"}),
+        ("get", SANDBOX + "/processes", None),
+        ("get", "/v1/images", None),
+    ]
+    for method, path, body in calls:
+        answer = server.request(method.upper(), path.format(id=sandbox.id), body)
+        responses = document["paths"][path][method]["responses"]
+        schema = schema_of(document, responses.get(str(answer.status)) or responses["default"])
+        jsonschema.validate(answer.json(), schema)
+        assert answer.json().keys() <= schema["properties"].keys(), path
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [("/v1/sandboxes", {"image": "base"}), (SANDBOX + "/commands", {"command": "true"})],
+)
+def test_every_stated_range_is_enforced(server, sandbox, document, path, body):
+    schema = schema_of(document, document["paths"][path]["post"]["requestBody"])
+    outside = [
+        (field, rules[bound] + step)
+        for field, rules in schema["properties"].items()
+        for bound, step in (("minimum", -1), ("maximum", 1))
+        if bound in rules
+    ]
+    assert outside
+    for field, value in outside:
+        answer = server.post(re.sub("{id}", sandbox.id, path), body | {field: value})
+        answer.error(400, "invalid_request", field)
