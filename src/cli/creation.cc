@@ -1,0 +1,115 @@
+#include "cli/creation.h"
+
+#include "cli/display.h"
+#include "cli/interrupts.h"
+
+namespace dsec::cli {
+namespace {
+
+// The first try is short, so that the user soon hears what the wait is for.
+constexpr double kFirstWaitSeconds = 1;
+constexpr double kUsualWaitSeconds = 120;
+
+Result<json::object> parse_network_rules(const std::vector<std::string>& pairs) {
+  DSEC_TRY(rules, parse_pairs(pairs, "--network"));
+  for (auto& rule : rules) {
+    if (rule.value() != "true" && rule.value() != "false") {
+      return fail(Code::invalid_request, "--network takes NAME=true or NAME=false");
+    }
+    rule.value() = rule.value() == "true";
+  }
+  return std::move(rules);
+}
+
+Result<json::object> describe(const SandboxOptions& options) {
+  json::object body{{"image", options.image}};
+  set_if_given(body, "backend", options.backend);
+  set_if_given(body, "memory_limit_mb", options.memory_limit_mb);
+  set_if_given(body, "memory_request_mb", options.memory_request_mb);
+  set_if_given(body, "cpu_cores_limit", options.cpu_cores_limit);
+  set_if_given(body, "disk_limit_mb", options.disk_limit_mb);
+  set_if_given(body, "pids_limit", options.pids_limit);
+  set_if_given(body, "ttl_running_stop", options.ttl_running_stop);
+  set_if_given(body, "workdir", options.workdir);
+  set_if_given(body, "init_user", options.user);
+  set_if_given(body, "qos", options.qos);
+  set_if_given(body, "job", options.job);
+  set_if_given(body, "key", options.key);
+  DSEC_TRY(env, parse_env(options.env));
+  DSEC_TRY(labels, parse_pairs(options.labels, "--label"));
+  DSEC_TRY(rules, parse_network_rules(options.network_rules));
+  body["env"] = std::move(env);
+  body["labels"] = std::move(labels);
+  body["network_rules"] = std::move(rules);
+  return body;
+}
+
+Result<std::string> id_of_live(const json::object& sandbox) {
+  for (const json::value& warning : array_at(sandbox, "warnings")) {
+    if (warning.is_string()) {
+      notify(cat("warning: ", warning.get_string()));
+    }
+  }
+  const std::string reason = text_at(sandbox, "stop_reason");
+  if (!reason.empty()) {
+    return fail(Code::sandbox_stopped, "the sandbox with that key, ", text_at(sandbox, "id"),
+                ", has stopped (", reason, "); use a new key");
+  }
+  return text_at(sandbox, "id");
+}
+
+void explain_wait(const Error& error, const std::string& image) {
+  if (error.code == Code::image_importing) {
+    notify(cat("importing image ", quote(image), " on first use, which can take minutes; waiting"));
+  } else {
+    notify(cat("waiting for room: ", error.message));
+  }
+}
+
+}  // namespace
+
+Result<std::string> create_sandbox(Api& api, const SandboxOptions& options) {
+  DSEC_TRY(body, describe(options));
+  Call call{.method = "POST", .path = {"sandboxes"}, .json = std::move(body)};
+  const double allowed = options.wait_s.value_or(kUsualWaitSeconds);
+  Deadline deadline = after(from_seconds(allowed));
+  double wait = std::min(allowed, kFirstWaitSeconds);
+  std::optional<Code> explained;
+  while (true) {
+    (*call.json)["wait_s"] = wait;
+    call.patience = from_seconds(wait) + Call().patience;
+    const Deadline earliest_retry = after(from_seconds(std::min(wait, kFirstWaitSeconds)));
+    const auto sandbox = api.call(call);
+    if (sandbox) {
+      return id_of_live(*sandbox);
+    }
+    const Error& error = sandbox.error();
+    // An import is waited for to its end, unless the user has set a limit.
+    if (error.code == Code::image_importing && !options.wait_s) {
+      deadline = after(from_seconds(allowed));
+    }
+    const bool can_wait = error.code == Code::image_importing || error.code == Code::no_capacity;
+    if (!can_wait || Clock::now() >= deadline) {
+      return Failure(error);
+    }
+    if (std::exchange(explained, error.code) != error.code) {
+      explain_wait(error, options.image);
+    }
+    // A full queue refuses at once, whatever the wait.
+    DSEC_CHECK(pause_for(earliest_retry - Clock::now(), api.interrupt()));
+    const std::chrono::duration<double> left = deadline - Clock::now();
+    wait = std::clamp(left.count(), 0.0, kUsualWaitSeconds);
+  }
+}
+
+Result<> undo_create(Api& api, const SandboxOptions& options) {
+  DSEC_TRY(page, api.call({"GET", {"sandboxes"}, {{"key", options.key.value()}}}));
+  for (const json::value& sandbox : array_at(page, "sandboxes")) {
+    if (sandbox.is_object()) {
+      DSEC_CHECK(api.call({"DELETE", {"sandboxes", text_at(sandbox.get_object(), "id")}}));
+    }
+  }
+  return {};
+}
+
+}  // namespace dsec::cli

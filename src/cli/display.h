@@ -1,0 +1,45 @@
+// Text for people: notices, tables and progress, safe whoever wrote their parts.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "base/units.h"
+
+namespace dsec::cli {
+
+// With an escape in place of whatever a terminal could take as a command.
+std::string printable(std::string_view text);
+
+// A line on standard error, after "dsec: ".
+void notify(std::string_view message);
+
+Result<> print(std::string_view text);
+
+using Row = std::vector<std::string>;
+std::string format_table(const std::vector<Row>& rows);
+
+std::string format_size(uint64_t bytes);
+
+// "2026-01-02 03:04:05" from RFC 3339.
+std::string format_time(std::string_view time);
+
+// On standard error: a bar on a terminal, and otherwise a line now and then.
+class Progress {
+ public:
+  Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+  ~Progress();
+
+  // `total` is zero if unknown.
+  void show(std::string_view stage, uint64_t done, uint64_t total);
+
+ private:
+  bool on_terminal_;
+  std::string stage_;
+  Deadline shown_at_;
+};
+
+}  // namespace dsec::cli
