@@ -11,6 +11,7 @@
 
 #include <array>
 #include <csignal>
+#include <filesystem>
 
 #include "base/scope_exit.h"
 #include "os/file.h"
@@ -25,7 +26,7 @@ constexpr int kPassedCount = 4;
 struct Launch {
   const char* path;
   char* const* argv;
-  int folder;
+  const char* folder;
   int server;                            // A pidfd.
   std::array<int, kPassedCount> passed;  // These become descriptors 0 to 3.
   const char* failed_step = nullptr;
@@ -53,7 +54,7 @@ struct Launch {
       syscall(SYS_mount, "proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, nullptr) < 0) {
     return "set up its mounts";
   }
-  if (syscall(SYS_setsid) < 0 || syscall(SYS_fchdir, launch.folder) < 0) {
+  if (syscall(SYS_setsid) < 0 || syscall(SYS_chdir, launch.folder) < 0) {
     return "enter its folder";
   }
   // Move them all out of the way first, since any may have a low number.
@@ -101,6 +102,9 @@ bool reap(const Fd& process) {
 // As posix_spawn, which can make neither namespaces nor a parent-death signal. Gives a pidfd.
 Result<Fd> spawn(const Program& program, int output) {
   DSEC_TRY(path, find_program(program.argv[0]));
+  // By name: the descriptor would lead back into the server's mount namespace.
+  std::error_code error;
+  const auto folder = std::filesystem::read_symlink(cat("/proc/self/fd/", program.folder), error);
   DSEC_TRY(nothing, open_at(AT_FDCWD, "/dev/null", O_RDONLY));
   DSEC_TRY(server, own_fd(syscall(SYS_pidfd_open, getpid(), 0), "open the server's pidfd"));
   DSEC_TRY(secret, own_fd(memfd_create("secret", MFD_CLOEXEC), "make a memfd"));
@@ -115,7 +119,7 @@ Result<Fd> spawn(const Program& program, int output) {
   argv.push_back(nullptr);
   Launch launch{path.c_str(),
                 argv.data(),
-                program.folder,
+                folder.c_str(),
                 server.get(),
                 {nothing.get(), output, output, secret.get()}};
 
