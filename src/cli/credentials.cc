@@ -52,8 +52,8 @@ Result<Credentials> find_credentials(const std::optional<std::string>& state_dir
   if (state_dir) {
     return read_client_file(*state_dir);
   }
-  const Credentials given{split_urls(environment_value("DSEC_URL")),
-                          std::string(trim(environment_value("DSEC_API_KEY")))};
+  Credentials given{split_urls(environment_value("DSEC_URL")),
+                    std::string(trim(environment_value("DSEC_API_KEY")))};
   if (!given.urls.empty() && !given.api_key.empty()) {
     return given;
   }

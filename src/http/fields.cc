@@ -1,12 +1,11 @@
 #include "http/fields.h"
 
-#include <strings.h>
-
 #include <algorithm>
 
 namespace dsec::http {
 namespace {
 
+int to_lower(char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; }
 bool fits_name(unsigned char letter) { return letter > ' ' && letter < 0x7f && letter != ':'; }
 bool fits_value(unsigned char letter) {
   return letter == '\t' || (letter >= ' ' && letter != 0x7f);
@@ -15,8 +14,7 @@ bool fits_value(unsigned char letter) {
 }  // namespace
 
 bool equal_ignoring_case(std::string_view left, std::string_view right) {
-  return left.size() == right.size() &&
-         (left.empty() || strncasecmp(left.data(), right.data(), left.size()) == 0);
+  return std::ranges::equal(left, right, {}, to_lower, to_lower);
 }
 
 std::string_view find_header(const Fields& headers, std::string_view name) {

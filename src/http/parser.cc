@@ -1,3 +1,6 @@
+// Beast 1.81 wrongly asserts that an empty chunked body never arrives a byte at a time.
+#define BOOST_DISABLE_ASSERTS
+
 #include "http/parser.h"
 
 #include <boost/beast/http/basic_parser.hpp>

@@ -94,6 +94,9 @@ TEST(Limits, ARequestBeingHandledIsNeverEvicted) {
 }
 
 TEST(Limits, OutOfDescriptorsAnIdleConnectionGivesWay) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "the sanitizers need spare descriptors for their own checks";
+#endif
   const LoopbackServer server(echo, {.connections = 100, .evict_idle = 0s});
   RawSocket idle(server);
   ASSERT_TRUE(is_served(idle));
