@@ -15,6 +15,7 @@
 
 #include "base/scope_exit.h"
 #include "os/file.h"
+#include "os/process.h"
 
 namespace dsec::image {
 namespace {
@@ -106,7 +107,7 @@ Result<Fd> spawn(const Program& program, int output) {
   std::error_code error;
   const auto folder = std::filesystem::read_symlink(cat("/proc/self/fd/", program.folder), error);
   DSEC_TRY(nothing, open_at(AT_FDCWD, "/dev/null", O_RDONLY));
-  DSEC_TRY(server, own_fd(syscall(SYS_pidfd_open, getpid(), 0), "open the server's pidfd"));
+  DSEC_TRY(server, open_pidfd(getpid()));
   DSEC_TRY(secret, own_fd(memfd_create("secret", MFD_CLOEXEC), "make a memfd"));
   DSEC_SYS(fchmod(secret.get(), 0600), "protect a memfd");
   DSEC_CHECK(write_all(secret.get(), program.secret));
@@ -149,7 +150,7 @@ Result<ProgramResult> run_program(const Program& program, const Watcher& watch) 
   DSEC_TRY(pipe, make_pipe());
   DSEC_TRY(process, spawn(program, pipe.writer.get()));
   ScopeExit end_program([&] {
-    syscall(SYS_pidfd_send_signal, process.get(), SIGKILL, nullptr, 0);
+    signal_pidfd(process.get(), SIGKILL);
     reap(process);
   });
   // The write end stays open here, so the pipe never reads as ended; the pidfd tells that.

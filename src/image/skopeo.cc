@@ -48,7 +48,7 @@ constexpr Symptom kSymptoms[] = {
     {"no image found in", Code::invalid_request, kOtherPlatform},
     {"cannot be used on this platform", Code::invalid_request, kOtherPlatform},
     {"digest did not match", Code::invalid_request, "the image is corrupt"},
-    {"illegal base64", Code::invalid_request, "the credentials are malformed"},
+    {"getting username and password", Code::invalid_request, "the credentials are unusable"},
     {"statuscode: 404", Code::image_not_found, kMissing},
     {": not found", Code::image_not_found, kMissing},
 };
