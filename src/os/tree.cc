@@ -92,12 +92,12 @@ Result<> remove_tree(int directory, const std::string& name) {
   return {};
 }
 
-Result<uint64_t> measure_tree(int directory, const std::string& name, uint64_t enough) {
+Result<uint64_t> measure_tree(int directory, const std::string& name) {
   Walk walk;
   DSEC_CHECK(walk.enter(directory, name));
   std::unordered_set<ino_t> linked;
   uint64_t bytes = 0;
-  while (!walk.done() && bytes <= enough) {
+  while (!walk.done()) {
     const auto entry = walk.next_name();
     if (!entry) {
       if (!walk.leave()) {

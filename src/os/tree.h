@@ -13,8 +13,7 @@ Result<> remove_tree(int directory, const std::string& name);
 
 // The disk space under a folder, with each file counted as at least kInodeCost bytes so that
 // inodes are bounded too. The tree may be changing; what is moved meanwhile can be missed.
-// Counting stops once it passes `enough`.
-Result<uint64_t> measure_tree(int directory, const std::string& name, uint64_t enough);
+Result<uint64_t> measure_tree(int directory, const std::string& name);
 
 constexpr uint64_t kInodeCost = 1024;
 

@@ -1,0 +1,139 @@
+#include "agent/container/launcher.h"
+
+#include <grp.h>
+#include <linux/securebits.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <csignal>
+
+#include "agent/container/empty_root.h"
+#include "agent/container/setup.h"
+#include "os/file.h"
+#include "os/mount.h"
+#include "os/process.h"
+
+namespace dsec::agent {
+namespace {
+
+using protocol::kControlFd;
+
+Result<> make_devices() {
+  struct Device {
+    const char* path;
+    unsigned major;
+    unsigned minor;
+  };
+  constexpr Device kDevices[] = {
+      {"/dev/null", 1, 3},   {"/dev/zero", 1, 5},    {"/dev/full", 1, 7},
+      {"/dev/random", 1, 8}, {"/dev/urandom", 1, 9}, {"/dev/tty", 5, 0},
+  };
+  constexpr std::pair<const char*, const char*> kLinks[] = {
+      {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
+      {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
+      {"/dev/ptmx", "pts/ptmx"},
+  };
+  for (const Device& device : kDevices) {
+    DSEC_SYS(mknod(device.path, S_IFCHR, makedev(device.major, device.minor)), "make ",
+             device.path);
+    DSEC_SYS(chmod(device.path, 0666), "open up ", device.path);
+  }
+  for (const auto& [path, target] : kLinks) {
+    DSEC_SYS(symlink(target, path), "make ", path);
+  }
+  return {};
+}
+
+// The /dev and /sys that all containers share, read-only, and the folders that setup.cc mounts on.
+Result<> make_template() {
+  // Runtimes size themselves by these. The rest of /sys describes the host, and stays out.
+  std::vector<Carried> carried;
+  for (const char* path : {"/sys/devices/system/cpu", "/sys/devices/system/node",
+                           "/sys/kernel/mm/transparent_hugepage"}) {
+    carried.push_back({.from = path, .to = path, .optional = true});
+  }
+  DSEC_CHECK(enter_empty_root(carried));
+  for (const char* path : {"/dev/pts", "/dev/shm", "/sys/fs/cgroup", "/empty", "/stage/proc",
+                           "/stage/dev", "/stage/sys", "/stage/private"}) {
+    DSEC_CHECK(make_directories(AT_FDCWD, path, 0755));
+  }
+  DSEC_CHECK(make_devices());
+  for (const Carried& mount : carried) {
+    if (access(mount.to.c_str(), F_OK) == 0) {
+      DSEC_CHECK(make_read_only(mount.to));
+    }
+  }
+  DSEC_SYS(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID, nullptr),
+           "make the template read-only");
+  return {};
+}
+
+Result<> prepare() {
+  DSEC_CHECK(make_template());
+  DSEC_SYS(setgroups(0, nullptr), "drop groups");
+  DSEC_SYS(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities across setuid");
+  // Sandboxes inherit this, so the host's OOM killer picks them before the server.
+  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500"));
+  std::signal(SIGCHLD, SIG_IGN);
+  return {};
+}
+
+Result<> map_ids(pid_t pid, uint32_t first_id) {
+  const std::string map = cat("0 ", first_id, " ", protocol::kIdsPerSandbox);
+  DSEC_CHECK(write_setting(AT_FDCWD, cat("/proc/", pid, "/uid_map"), map));
+  return write_setting(AT_FDCWD, cat("/proc/", pid, "/gid_map"), map);
+}
+
+// The kernel charges inotify instances, keys and the like to the user who made a namespace, so
+// each is made by an id of its own. That id stays the agent's. It is not mapped inside, so no
+// command can take it and with it the right to change the agent's limits or priority.
+Result<pid_t> clone_as(uint32_t agent_uid, Fd& pidfd) {
+  DSEC_SYS(setresgid(agent_uid, agent_uid, agent_uid), "take group ", agent_uid);
+  DSEC_SYS(setresuid(agent_uid, agent_uid, agent_uid), "take id ", agent_uid);
+  auto pid = clone_process(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS, -1, &pidfd);
+  if (pid != 0 && (setresuid(0, 0, 0) < 0 || setresgid(0, 0, 0) < 0)) {
+    _exit(1);
+  }
+  return pid;
+}
+
+Result<> spawn(protocol::Envelope envelope, const protocol::Launch& launch) {
+  DSEC_TRY(request, wire::decode<protocol::Spawn>(envelope.frame));
+  if (envelope.fds.size() != 1) {
+    return fail(Code::internal, "Spawn must carry one socket");
+  }
+  DSEC_TRY(mapped, make_pipe());
+  Fd pidfd;
+  DSEC_TRY(pid, clone_as(request.agent_uid, pidfd));
+  if (pid == 0) {
+    close(kControlFd);
+    mapped.writer.reset();
+    char go = 0;
+    if (read(mapped.reader.get(), &go, 1) == 1) {
+      mapped.reader.reset();
+      std::ignore = run_container(std::move(envelope.fds[0]), launch.seccomp_program);
+    }
+    _exit(1);
+  }
+  DSEC_CHECK(map_ids(pid, request.first_id));
+  DSEC_CHECK(write_all(mapped.writer.get(), "!"));
+  const protocol::Spawned answer{static_cast<uint32_t>(pid)};
+  return send_packet(kControlFd, wire::encode(answer), {pidfd.get()});
+}
+
+}  // namespace
+
+Result<> run_launcher(const protocol::Launch& request) {
+  std::signal(SIGPIPE, SIG_IGN);
+  DSEC_CHECK(protocol::report(kControlFd, prepare()));
+  while (true) {
+    DSEC_TRY(envelope, protocol::receive_envelope(kControlFd, kNever));
+    if (const auto spawned = spawn(std::move(envelope), request); !spawned) {
+      std::ignore = protocol::report(kControlFd, spawned);
+    }
+  }
+}
+
+}  // namespace dsec::agent

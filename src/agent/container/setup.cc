@@ -1,0 +1,252 @@
+#include "agent/container/setup.h"
+
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <net/if.h>
+#include <sched.h>
+#include <sys/fsuid.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include <span>
+
+#include "agent/protocol/startup.h"
+#include "agent/runtime/agent.h"
+#include "agent/runtime/identity.h"
+#include "os/file.h"
+#include "os/mount.h"
+#include "os/process.h"
+
+namespace dsec::agent {
+namespace {
+
+struct Container {
+  std::string_view seccomp_program;
+  protocol::Activate request;
+  std::vector<Fd> fds;
+  User user;
+  Fd meminfo;
+  Fd shell_folder;
+};
+
+struct Step {
+  const char* name;
+  Result<> (*run)(Container&);
+};
+
+constexpr unsigned long kInert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
+
+// The agent's own id is not mapped, and a file needs an owner that is.
+Result<> own_files_as_root(Container&) {
+  setfsgid(0);
+  setfsuid(0);
+  return {};
+}
+
+// These are the slow ones, so the launcher leaves them to each child.
+Result<> make_namespaces(Container&) {
+  DSEC_SYS(unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS), "unshare");
+  DSEC_SYS(sethostname(protocol::kHostName.data(), protocol::kHostName.size()), "set host name");
+  DSEC_SYS(setsid(), "start a session");
+  // Seccomp cannot see the flags of clone3, so this is what forbids further user namespaces.
+  return write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
+}
+
+Result<> start_loopback(Container&) {
+  DSEC_TRY(handle, own_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+  ifreq request{};
+  std::memcpy(request.ifr_name, "lo", 3);
+  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
+  DSEC_SYS(ioctl(handle.get(), SIOCSIFFLAGS, &request), "bring up lo");
+  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", "0 65535"));
+  return write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
+Result<> mount_stage(Container&) {
+  DSEC_CHECK(bind_mount("/stage", "/stage"));
+  DSEC_CHECK(bind_mount("/dev", "/stage/dev"));
+  DSEC_CHECK(bind_mount("/sys", "/stage/sys"));
+  DSEC_CHECK(mount_new("proc", "proc", "/stage/proc", kInert));
+  return mount_new("devpts", "devpts", "/stage/dev/pts", MS_NOSUID | MS_NOEXEC,
+                   "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256");
+}
+
+// Files that only the host's root can read, such as kcore and kpagecgroup, need no mask: they
+// are closed to everyone here.
+Result<> mask_proc(Container&) {
+  constexpr std::pair<const char*, const char*> kMasks[] = {
+      {"acpi", "/empty"},         {"asound", "/empty"},       {"bus", "/empty"},
+      {"fs", "/empty"},           {"irq", "/empty"},          {"scsi", "/empty"},
+      {"cmdline", "/dev/null"},   {"diskstats", "/dev/null"}, {"interrupts", "/dev/null"},
+      {"kallsyms", "/dev/null"},  {"key-users", "/dev/null"}, {"keys", "/dev/null"},
+      {"sys", "/stage/proc/sys"},
+  };
+  for (const auto& [name, cover] : kMasks) {
+    const auto bound = bind_mount(cover, cat("/stage/proc/", name));
+    if (!bound && bound.error().os_error != ENOENT) {
+      return bound;
+    }
+  }
+  return make_read_only("/stage/proc/sys");
+}
+
+// pivot_root walks every thread of the machine and the unmount waits for RCU, so both happen
+// here, before anyone is waiting.
+Result<> leave_template(Container&) { return pivot_into("/stage"); }
+
+Result<> bound_commands(Container&) { return bound_capabilities(kRootCapabilities); }
+
+constexpr Step kBlankSetup[] = {
+    {"take root's file owner", own_files_as_root},
+    {"make namespaces", make_namespaces},
+    {"start loopback", start_loopback},
+    {"mount /dev, /sys and /proc", mount_stage},
+    {"mask /proc", mask_proc},
+    {"leave the template", leave_template},
+    {"bound capabilities", bound_commands},
+};
+
+Result<Fd> cover_file(const std::string& target, const std::string& name, std::string_view text) {
+  DSEC_TRY(file, open_at(AT_FDCWD, name, O_RDWR | O_CREAT, 0444));
+  DSEC_CHECK(write_all(file.get(), text));
+  DSEC_CHECK(bind_mount(name, target));
+  DSEC_CHECK(make_read_only(target));
+  return std::move(file);
+}
+
+// Every superblock costs every memory cgroup of the machine a little, so one tmpfs serves all.
+// It gets half the memory, so that a full /dev/shm leaves room for the command that empties it.
+Result<> mount_private_files(Container& container) {
+  const uint64_t size = container.request.memory_bytes / 2;
+  DSEC_CHECK(mount_new("tmpfs", "shm", "/private", MS_NOSUID | MS_NODEV,
+                       cat("mode=711,size=", size, ",nr_inodes=", size / 4096)));
+  DSEC_SYS(mkdir("/private/shm", 0), "make shm");
+  DSEC_SYS(chmod("/private/shm", 01777), "open up shm");
+  DSEC_CHECK(bind_mount("/private/shm", "/dev/shm"));
+  DSEC_TRY(shells, ensure_directory(AT_FDCWD, "/private/shells", 0711));
+  DSEC_TRY(meminfo, cover_file("/proc/meminfo", "/private/meminfo", ""));
+  container.shell_folder = std::move(shells);
+  container.meminfo = std::move(meminfo);
+  return {};
+}
+
+// nproc follows the affinity mask; sysconf, and so Python's cpu_count(), reads the file.
+Result<> choose_cpus(Container& container) {
+  cpu_set_t mask;
+  CPU_ZERO(&mask);
+  std::string list;
+  for (const uint32_t cpu : container.request.cpus) {
+    CPU_SET(cpu, &mask);
+    list += cat(list.empty() ? "" : ",", cpu);
+  }
+  DSEC_SYS(sched_setaffinity(0, sizeof mask, &mask), "set affinity");
+  DSEC_CHECK(cover_file("/sys/devices/system/cpu/online", "/private/online", list + "\n"));
+  return {};
+}
+
+// The image goes on top of the stage. Whoever climbs out of a chroot finds the image again.
+Result<> enter_root(Container& container) {
+  const Fd root = std::move(container.fds[protocol::kRootMount]);
+  DSEC_CHECK(attach_mount(root.get(), AT_FDCWD, "/"));
+  for (const char* name : {"proc", "dev", "sys"}) {
+    DSEC_TRY(mount, open_at(AT_FDCWD, name, O_PATH));
+    DSEC_CHECK(attach_mount(mount.get(), root.get(), name));
+  }
+  DSEC_SYS(fchdir(root.get()), "enter the root");
+  DSEC_SYS(chroot("."), "change root");
+  return {};
+}
+
+Result<> complete_image(Container& container) {
+  if (mkdir("/tmp", 0) == 0) {
+    DSEC_SYS(chmod("/tmp", 01777), "open up /tmp");
+  }
+  DSEC_TRY(user, find_user(container.request.user));
+  container.user = user;
+  const std::string& workdir = container.request.workdir;
+  if (access(workdir.c_str(), F_OK) < 0 && make_directories(AT_FDCWD, workdir, 0755)) {
+    DSEC_SYS(chown(workdir.c_str(), user.uid, user.gid), "give away ", workdir);
+  }
+  if (!open_at(AT_FDCWD, workdir, O_PATH | O_DIRECTORY)) {
+    return fail(Code::invalid_request, "workdir ", quote(workdir),
+                " is not a folder and cannot be made; choose another");
+  }
+  return {};
+}
+
+// With CAP_SYS_ADMIN this needs no no_new_privs, which would break sudo and su.
+Result<> install_filter(Container& container) {
+  const sock_fprog program{
+      static_cast<unsigned short>(container.seccomp_program.size() / sizeof(sock_filter)),
+      reinterpret_cast<sock_filter*>(const_cast<char*>(container.seccomp_program.data()))};
+  DSEC_SYS(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "seccomp");
+  return {};
+}
+
+constexpr Step kActivation[] = {
+    {"mount private files", mount_private_files},
+    {"choose CPUs", choose_cpus},
+    {"enter the root", enter_root},
+    {"complete the image", complete_image},
+    {"install the seccomp filter", install_filter},  // Last: it forbids the calls above.
+};
+
+Result<> run_steps(std::span<const Step> steps, Container& container) {
+  for (const Step& step : steps) {
+    const auto done = step.run(container);
+    if (!done) {
+      const bool callers_fault = !traits(done.error().code).platform_fault;
+      return callers_fault ? done : fail_within(done.error(), step.name);
+    }
+  }
+  return {};
+}
+
+Result<> activate(protocol::Envelope envelope, Container& container) {
+  DSEC_TRY(request, wire::decode<protocol::Activate>(envelope.frame));
+  if (envelope.fds.size() < protocol::kActivateFdCount) {
+    return fail(Code::internal, "Activate carries too few descriptors");
+  }
+  container.request = std::move(request);
+  container.fds = std::move(envelope.fds);
+  return run_steps(kActivation, container);
+}
+
+Surroundings surroundings_of(Container container) {
+  auto& fds = container.fds;
+  Surroundings surroundings{
+      .env = std::move(container.request.env),
+      .workdir = std::move(container.request.workdir),
+      .user = std::move(container.request.user),
+      .first_user = std::move(container.user),
+      .memory_bytes = container.request.memory_bytes,
+      .disk_bytes = container.request.disk_bytes,
+      .pids = container.request.pids,
+      .listener = std::move(fds[protocol::kListener]),
+      .work_cgroup = std::move(fds[protocol::kWorkCgroup]),
+      .oom_counter = std::move(fds[protocol::kOomCounter]),
+      .memory_stat = std::move(fds[protocol::kMemoryStat]),
+      .pids_current = std::move(fds[protocol::kPidsCurrent]),
+      .meminfo = std::move(container.meminfo),
+      .shell_folder = std::move(container.shell_folder),
+  };
+  for (size_t index = protocol::kActivateFdCount; index < fds.size(); ++index) {
+    surroundings.v1_tasks.push_back(std::move(fds[index]));
+  }
+  return surroundings;
+}
+
+}  // namespace
+
+Result<> run_container(Fd control, std::string_view seccomp_program) {
+  Container container{.seccomp_program = seccomp_program};
+  DSEC_CHECK(protocol::report(control.get(), run_steps(kBlankSetup, container)));
+  DSEC_TRY(envelope, protocol::receive_envelope(control.get(), kNever));
+  DSEC_CHECK(protocol::report(control.get(), activate(std::move(envelope), container)));
+  control.reset();
+  return run_agent(surroundings_of(std::move(container)));
+}
+
+}  // namespace dsec::agent

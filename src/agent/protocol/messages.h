@@ -1,0 +1,214 @@
+// What the server and a sandbox's agent say to each other. Each request has a connection of its
+// own, and any request may be answered with Failed. Old agents outlive an upgrade, and results
+// are stored in this form: add types, values and fields at the end, and change none.
+#pragma once
+
+#include "agent/protocol/wire.h"
+#include "base/units.h"
+
+namespace dsec::protocol {
+
+constexpr size_t kLargestRequest = 24 * kMiB;
+constexpr size_t kLargestChunk = 256 * kKiB;
+constexpr size_t kMostRunning = 256;
+constexpr size_t kMostShells = 64;
+
+enum class Type : uint8_t {
+  done,
+  failed,
+  data,
+  run,
+  began,
+  finished,
+  forget,
+  start,
+  list,
+  processes,
+  watch,
+  output,
+  input,
+  signal,
+  resize,
+  kill,
+  transfer,
+  limit_writes,
+  // 128 and up belong to a backend's own start-up.
+};
+
+enum class Outcome : uint8_t { exited, signaled, timed_out, out_of_memory };
+
+struct Done {
+  static constexpr Type kType = Type::done;
+  DSEC_WIRE()
+};
+
+struct Failed {
+  static constexpr Type kType = Type::failed;
+  Code code = Code::internal;
+  std::string message;
+  Executed executed = Executed::no;
+  DSEC_WIRE(code, message, executed)
+};
+
+inline Failed failed(const Error& error) { return {error.code, error.message, error.executed}; }
+
+struct Program {
+  std::string command;  // Used if argv is empty.
+  std::vector<std::string> argv;
+  bool login = false;
+  bool merge_stderr = false;
+  std::vector<std::string> env;  // NAME=VALUE
+  std::string cwd;
+  std::string user;
+  DSEC_WIRE(command, argv, login, merge_stderr, env, cwd, user)
+};
+
+// Answered with Began if it had to queue for a shell, and then with Finished.
+struct Run {
+  static constexpr Type kType = Type::run;
+  // The agent runs each token once, and holds its result until Forget. Zero: no token.
+  uint64_t token = 0;
+  Program program;
+  std::string shell;
+  std::string input;
+  uint64_t timeout_ms = 0;
+  uint64_t max_output_bytes = 0;
+  DSEC_WIRE(token, program, shell, input, timeout_ms, max_output_bytes)
+};
+
+struct Began {
+  static constexpr Type kType = Type::began;
+  DSEC_WIRE()
+};
+
+struct Finished {
+  static constexpr Type kType = Type::finished;
+  Outcome outcome = Outcome::exited;
+  uint8_t exit_code = 0;
+  std::string out;
+  std::string err;
+  bool truncated = false;
+  bool shell_reset = false;
+  uint64_t wall_us = 0;
+  uint64_t cpu_us = 0;
+  bool stall_known = false;
+  uint64_t stalled_us = 0;
+  uint32_t oom_kills = 0;
+  DSEC_WIRE(outcome, exit_code, out, err, truncated, shell_reset, wall_us, cpu_us, stall_known,
+            stalled_us, oom_kills)
+};
+
+// Sent on Run's connection once the result is stored. No answer.
+struct Forget {
+  static constexpr Type kType = Type::forget;
+  DSEC_WIRE()
+};
+
+// Starts a background process. Answered with Processes, holding that one.
+struct Start {
+  static constexpr Type kType = Type::start;
+  Program program;
+  uint64_t timeout_ms = 0;  // Zero: none.
+  bool keep_output = false;
+  uint16_t rows = 0;  // Zero: no terminal.
+  uint16_t columns = 0;
+  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns)
+};
+
+struct ProcessState {
+  uint32_t id = 0;
+  uint32_t pid = 0;
+  bool running = false;
+  Outcome outcome = Outcome::exited;
+  uint8_t exit_code = 0;
+  DSEC_WIRE(id, pid, running, outcome, exit_code)
+};
+
+struct List {
+  static constexpr Type kType = Type::list;
+  DSEC_WIRE()
+};
+
+struct Processes {
+  static constexpr Type kType = Type::processes;
+  std::vector<ProcessState> all;
+  DSEC_WIRE(all)
+};
+
+// Answered with Done, any number of Output, and Processes when it has ended.
+struct Watch {
+  static constexpr Type kType = Type::watch;
+  uint32_t process = 0;
+  uint64_t offset = 0;
+  DSEC_WIRE(process, offset)
+};
+
+struct Output {
+  static constexpr Type kType = Type::output;
+  bool is_stderr = false;
+  uint64_t offset = 0;
+  std::string bytes;
+  DSEC_WIRE(is_stderr, offset, bytes)
+};
+
+// These four are answered with Done.
+struct Input {
+  static constexpr Type kType = Type::input;
+  uint32_t process = 0;
+  std::string bytes;
+  bool close = false;
+  DSEC_WIRE(process, bytes, close)
+};
+
+struct Signal {
+  static constexpr Type kType = Type::signal;
+  uint32_t process = 0;
+  uint8_t number = 0;
+  DSEC_WIRE(process, number)
+};
+
+struct Resize {
+  static constexpr Type kType = Type::resize;
+  uint32_t process = 0;
+  uint16_t rows = 0;
+  uint16_t columns = 0;
+  DSEC_WIRE(process, rows, columns)
+};
+
+struct Kill {
+  static constexpr Type kType = Type::kill;
+  uint32_t process = 0;
+  DSEC_WIRE(process)
+};
+
+// Answered with Done. Then the content flows as frames of Type::data, whose payload is raw bytes,
+// ending with an empty one. An upload is answered with a second Done.
+struct Transfer {
+  static constexpr Type kType = Type::transfer;
+  bool upload = false;
+  bool folder = false;
+  std::string path;
+  std::string user;
+  bool has_mode = false;
+  uint16_t mode = 0;
+  DSEC_WIRE(upload, folder, path, user, has_mode, mode)
+};
+
+// Makes every process's writes to files fail, or work again. Answered with Done.
+struct LimitWrites {
+  static constexpr Type kType = Type::limit_writes;
+  bool blocked = false;
+  DSEC_WIRE(blocked)
+};
+
+// The expected answer, or the error that a Failed in its place carries.
+template <class Message>
+Result<Message> decode_answer(const wire::Frame& frame) {
+  if (!wire::holds<Failed>(frame)) {
+    return wire::decode<Message>(frame);
+  }
+  DSEC_TRY(failure, wire::decode<Failed>(frame));
+  return Failure(Error{failure.code, std::move(failure.message), failure.executed});
+}
+
+}  // namespace dsec::protocol

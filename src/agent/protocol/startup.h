@@ -1,0 +1,103 @@
+// The packets that start containers. Both ends come from the same build, and no code from an
+// image has run yet, so these may change freely.
+#pragma once
+
+#include "agent/protocol/messages.h"
+#include "os/socket.h"
+
+namespace dsec::protocol {
+
+// Where a new dsec-agent process finds the socket on which it is told its role.
+constexpr int kControlFd = 3;
+
+constexpr uint32_t kIdsPerSandbox = 65536;
+constexpr std::string_view kHostName = "sandbox";
+
+// The paths of the namespace that the keeper holds.
+constexpr std::string_view kKeptState = "/state";
+constexpr std::string_view kKeptLayers = "/layers";
+constexpr std::string_view kKeptScratch = "/scratch";
+
+constexpr Type startup_type(uint8_t number) { return static_cast<Type>(128 + number); }
+
+// Role: make the mount namespace for layers, and hold it until killed. Answered with Done.
+struct Keep {
+  static constexpr Type kType = startup_type(0);
+  std::string state_directory;
+  DSEC_WIRE(state_directory)
+};
+
+// Role: answer Spawn until the socket closes. Answered with Done.
+struct Launch {
+  static constexpr Type kType = startup_type(1);
+  std::string seccomp_program;
+  DSEC_WIRE(seccomp_program)
+};
+
+// Carries the new container's control socket. Answered with Spawned, which carries a pidfd.
+struct Spawn {
+  static constexpr Type kType = startup_type(2);
+  uint32_t agent_uid = 0;
+  uint32_t first_id = 0;
+  DSEC_WIRE(agent_uid, first_id)
+};
+
+// The container then sets up all that needs no image, and says Done on its control socket.
+struct Spawned {
+  static constexpr Type kType = startup_type(3);
+  uint32_t pid = 0;
+  DSEC_WIRE(pid)
+};
+
+// The descriptors that Activate carries. The `tasks` files of v1 cgroups, if any, follow them.
+enum ActivateFd : size_t {
+  kRootMount,
+  kListener,
+  kWorkCgroup,
+  kOomCounter,
+  kMemoryStat,
+  kPidsCurrent,
+  kActivateFdCount,
+};
+
+// Turns a blank container into a sandbox. Answered with Done.
+struct Activate {
+  static constexpr Type kType = startup_type(4);
+  std::vector<std::string> env;
+  std::string workdir;
+  std::string user;
+  uint64_t memory_bytes = 0;
+  uint64_t disk_bytes = 0;
+  uint32_t pids = 0;
+  std::vector<uint32_t> cpus;
+  DSEC_WIRE(env, workdir, user, memory_bytes, disk_bytes, pids, cpus)
+};
+
+// A command that starts in a sandbox at its process limit may pass the limit by this much.
+constexpr uint32_t kSpareProcesses = 32;
+
+struct Envelope {
+  wire::Frame frame;
+  std::vector<Fd> fds;
+};
+
+inline Result<Envelope> receive_envelope(int socket, Deadline deadline) {
+  DSEC_TRY(packet, receive_packet(socket, deadline));
+  DSEC_TRY(header, wire::parse_header(packet.bytes, kLargestPacket));
+  return Envelope{{header.type, packet.bytes.substr(wire::kHeaderSize)}, std::move(packet.fds)};
+}
+
+inline Result<> receive_done(int socket, Deadline deadline) {
+  DSEC_TRY(envelope, receive_envelope(socket, deadline));
+  DSEC_CHECK(decode_answer<Done>(envelope.frame));
+  return {};
+}
+
+// Sends Done or Failed, and gives the result back.
+inline Result<> report(int socket, Result<> result) {
+  const auto answer = result ? wire::encode(Done{}) : wire::encode(failed(result.error()));
+  DSEC_CHECK(send_packet(socket, answer));
+  return result;
+}
+
+}  // namespace dsec::protocol

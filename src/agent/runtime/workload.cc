@@ -1,0 +1,153 @@
+#include "agent/runtime/workload.h"
+
+#include <sched.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "agent/protocol/startup.h"
+#include "agent/runtime/meminfo.h"
+#include "os/counters.h"
+#include "os/file.h"
+#include "os/process.h"
+
+namespace dsec::agent {
+namespace {
+
+// The time in which every runnable process of the leaf waited for a CPU.
+std::optional<uint64_t> read_stall(int leaf) {
+  const auto file = open_at(leaf, "cpu.pressure", O_RDONLY);
+  const std::string text = file ? reread(file->get()) : "";
+  const size_t total = text.find("total=", text.find("full"));
+  if (total == std::string::npos) {
+    return std::nullopt;
+  }
+  return parse_number<uint64_t>(trim(std::string_view(text).substr(total + 6)));
+}
+
+// A limit cannot be raised here, so the server's own hard limit caps each.
+Result<> lower_limit(decltype(RLIMIT_CORE) resource, rlim_t soft, rlim_t hard) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  limit.rlim_max = std::min(limit.rlim_max, hard);
+  limit.rlim_cur = std::min(limit.rlim_max, soft);
+  DSEC_SYS(setrlimit(resource, &limit), "set a resource limit");
+  return {};
+}
+
+}  // namespace
+
+Usage Leaf::take_usage() {
+  const Usage total{read_counter(directory_.get(), "cpu.stat", "usage_usec").value_or(0),
+                    read_stall(directory_.get())};
+  Usage used{total.cpu_us - std::min(total.cpu_us, counted_.cpu_us)};
+  if (total.stalled_us) {
+    used.stalled_us = *total.stalled_us - counted_.stalled_us.value_or(0);
+  }
+  counted_ = total;
+  return used;
+}
+
+bool Leaf::populated() const {
+  return read_counter(directory_.get(), "cgroup.events", "populated") == 1;
+}
+
+std::vector<pid_t> Leaf::processes() const { return processes_in(directory_.get()); }
+
+void Leaf::kill() {
+  killed_ = true;
+  std::ignore = write_setting(directory_.get(), "cgroup.kill", "1");
+}
+
+Result<> Leaf::move_in(pid_t pid) const {
+  return write_setting(directory_.get(), "cgroup.procs", cat(pid));
+}
+
+Result<Leaf> Workload::take_leaf() {
+  if (spare_) {
+    return *std::exchange(spare_, std::nullopt);
+  }
+  Leaf leaf;
+  leaf.name_ = cat(++leaves_made_);
+  DSEC_TRY(directory, ensure_directory(surroundings_.work_cgroup.get(), leaf.name_, 0700));
+  leaf.directory_ = std::move(directory);
+  return leaf;
+}
+
+void Workload::give_back(Leaf leaf) {
+  // Making and removing a cgroup takes a machine-wide lock, so one is kept for the next command.
+  // Never a killed one: some kernels kill whatever is cloned into it.
+  if (!spare_ && !leaf.killed_ && !leaf.populated()) {
+    spare_ = std::move(leaf);
+  } else if (unlinkat(surroundings_.work_cgroup.get(), leaf.name_.c_str(), AT_REMOVEDIR) < 0) {
+    retired_.push_back(std::move(leaf.name_));
+  }
+}
+
+void Workload::sweep() {
+  std::erase_if(retired_, [&](const std::string& name) {
+    return unlinkat(surroundings_.work_cgroup.get(), name.c_str(), AT_REMOVEDIR) == 0;
+  });
+}
+
+// The cgroup allows kSpareProcesses more than the limit, and RLIMIT_NPROC keeps each command
+// from them. A command that finds the sandbox full may use some, or it could never clean up.
+Result<pid_t> Workload::fork_into(const Leaf& leaf) {
+  const uint64_t limit = surroundings_.pids;
+  const uint64_t most = limit + protocol::kSpareProcesses;
+  const std::string text = reread(surroundings_.pids_current.get());
+  const uint64_t current = parse_number<uint64_t>(trim(text)).value_or(0);
+  constexpr uint64_t kRoomToWork = 8;
+  process_allowance_ = std::clamp(current + kRoomToWork, limit, most);
+
+  auto pid = current < most ? clone_process(0, leaf.directory_.get()) : Failure(Error{});
+  if (!pid && current + kRoomToWork > limit) {
+    return fail(Code::quota_exceeded, "the sandbox has ", current, " processes and its limit is ",
+                limit, "; end some, or raise pids_limit");
+  }
+  if (!pid) {
+    return fail(Code::node_exhausted, "the node could not ", pid.error().message);
+  }
+  return pid;
+}
+
+Result<> Workload::confine() const {
+  for (const Fd& tasks : surroundings_.v1_tasks) {
+    DSEC_SYS(write(tasks.get(), "0", 1), "join a cgroup");
+  }
+  DSEC_SYS(unshare(CLONE_NEWCGROUP), "make a cgroup namespace");
+  const uint64_t disk = surroundings_.disk_bytes;
+  DSEC_CHECK(lower_limit(RLIMIT_FSIZE, writes_blocked_ ? 0 : disk, disk));
+  DSEC_CHECK(lower_limit(RLIMIT_NPROC, process_allowance_, process_allowance_));
+  // Programs that close every possible descriptor crawl under a larger soft limit.
+  DSEC_CHECK(lower_limit(RLIMIT_NOFILE, 65536, RLIM_INFINITY));
+  // One byte is the value at which the kernel does not start the host's crash handler.
+  return lower_limit(RLIMIT_CORE, 1, 1);
+}
+
+uint64_t Workload::oom_kills() const {
+  return counter_in(reread(surroundings_.oom_counter.get()), "oom_kill").value_or(0);
+}
+
+void Workload::block_writes(bool blocked) {
+  writes_blocked_ = blocked;
+  const int work = surroundings_.work_cgroup.get();
+  for (const std::string& name : list_directory(work).value_or(std::vector<std::string>{})) {
+    for (const pid_t pid : processes_in(work, name)) {
+      rlimit limit{};
+      if (prlimit(pid, RLIMIT_FSIZE, nullptr, &limit) == 0) {
+        limit.rlim_cur = blocked ? 0 : limit.rlim_max;
+        prlimit(pid, RLIMIT_FSIZE, &limit, nullptr);
+      }
+    }
+  }
+}
+
+void Workload::refresh_meminfo() const {
+  const std::string text =
+      render_meminfo(surroundings_.memory_bytes, reread(surroundings_.memory_stat.get()));
+  std::ignore = pwrite(surroundings_.meminfo.get(), text.data(), text.size(), 0);
+}
+
+}  // namespace dsec::agent

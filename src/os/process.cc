@@ -1,0 +1,95 @@
+#include "os/process.h"
+
+#include <linux/capability.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "os/file.h"
+
+namespace dsec {
+
+Result<pid_t> clone_process(uint64_t flags, int cgroup, Fd* pidfd) {
+  int pidfd_number = -1;
+  clone_args arguments{};
+  arguments.flags = flags;
+  arguments.exit_signal = SIGCHLD;
+  if (cgroup >= 0) {
+    arguments.flags |= CLONE_INTO_CGROUP;
+    arguments.cgroup = static_cast<uint64_t>(cgroup);
+  }
+  if (pidfd != nullptr) {
+    arguments.flags |= CLONE_PIDFD;
+    arguments.pidfd = reinterpret_cast<uintptr_t>(&pidfd_number);
+  }
+  const long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
+  DSEC_SYS(pid, "make a process");
+  if (pid > 0 && pidfd != nullptr) {
+    pidfd->reset(pidfd_number);
+  }
+  return static_cast<pid_t>(pid);
+}
+
+Result<Fd> open_pidfd(pid_t pid) {
+  return own_fd(syscall(SYS_pidfd_open, pid, 0), "open process ", pid);
+}
+
+void signal_pidfd(int pidfd, int signal) {
+  syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0);
+}
+
+bool wait_for_exit(int pidfd, Duration patience) {
+  pollfd watched{pidfd, POLLIN, 0};
+  const auto millis = std::chrono::ceil<std::chrono::milliseconds>(patience).count();
+  return TEMP_FAILURE_RETRY(poll(&watched, 1, static_cast<int>(millis))) > 0;
+}
+
+Result<uint64_t> start_time_of(int proc, pid_t pid) {
+  DSEC_TRY(stat, read_file(proc, cat(pid, "/stat")));
+  // The name, in brackets, may hold anything. The state follows it, and then 18 other fields.
+  constexpr size_t kStartTime = 19;
+  const auto fields = split(trim(std::string_view(stat).substr(stat.rfind(')') + 1)), ' ');
+  if (fields.size() <= kStartTime || fields[0] == "Z" || fields[0] == "X") {
+    return fail(Code::not_found, "process ", pid, " has ended");
+  }
+  return parse_number<uint64_t>(fields[kStartTime]).value_or(0);
+}
+
+void close_others(std::vector<int> keep) {
+  std::sort(keep.begin(), keep.end());
+  int first = 3;
+  for (const int kept : keep) {
+    if (kept > first) {
+      close_range(first, kept - 1, 0);
+    }
+    first = std::max(first, kept + 1);
+  }
+  close_range(first, ~0U, 0);
+}
+
+Result<> set_capabilities(uint64_t mask) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  const auto low = static_cast<uint32_t>(mask);
+  const auto high = static_cast<uint32_t>(mask >> 32);
+  __user_cap_data_struct sets[2] = {{low, low, 0}, {high, high, 0}};
+  DSEC_SYS(syscall(SYS_capset, &header, sets), "set capabilities");
+  return {};
+}
+
+Result<> bound_capabilities(uint64_t mask) {
+  for (unsigned long capability = 0; capability < 64; ++capability) {
+    if ((mask >> capability & 1) == 0 && prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) < 0) {
+      if (errno == EINVAL) {
+        break;  // Past the last one that this kernel has.
+      }
+      return fail_errno("drop capability ", capability);
+    }
+  }
+  return {};
+}
+
+}  // namespace dsec

@@ -1,0 +1,33 @@
+// Unix sockets: named streams, and packet pairs that carry descriptors.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/units.h"
+#include "os/fd.h"
+
+namespace dsec {
+
+// Both are non-blocking. A path may be 107 bytes long.
+Result<Fd> listen_at(const std::string& path);
+Result<Fd> connect_to(const std::string& path);
+
+struct SocketPair {
+  Fd ours;
+  Fd theirs;
+};
+
+struct Packet {
+  std::string bytes;
+  std::vector<Fd> fds;
+};
+
+constexpr size_t kLargestPacket = 128 * kKiB;
+
+// These block. A closed peer is an error.
+Result<SocketPair> make_packet_pair();
+Result<> send_packet(int socket, std::string_view bytes, const std::vector<int>& fds = {});
+Result<Packet> receive_packet(int socket, Deadline deadline);
+
+}  // namespace dsec
