@@ -1,0 +1,61 @@
+// A server's cgroups. In each hierarchy:
+//
+//   dsec-HASH/keeper              the process that holds the layers' namespace
+//   dsec-HASH/sandboxes           the limit on all sandboxes together
+//   dsec-HASH/sandboxes/agents    the launcher and every agent
+//   dsec-HASH/sandboxes/NAME      one sandbox's work and its limits; in v2, a leaf for each command
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/container/cgroup_layout.h"
+
+namespace dsec::container {
+
+constexpr std::string_view kKeeperCgroup = "keeper";
+constexpr std::string_view kAgentsCgroup = "sandboxes/agents";
+
+// Any thread may call any method.
+class CgroupTree {
+ public:
+  // Finds the tree that an earlier server left, wherever that server ran, or else makes one.
+  static Result<CgroupTree> open(int containers, const std::string& state_directory,
+                                 const std::string& parent);
+
+  // Sets the limits on all sandboxes together, and gives that on memory.
+  Result<uint64_t> limit_all(std::optional<uint64_t> memory_reserve_bytes) const;
+  // What all sandboxes hold that the kernel could not simply drop.
+  uint64_t memory_held() const;
+
+  // For kKeeperCgroup and kAgentsCgroup. A process joins by writing "0" to each.
+  Result<std::vector<Fd>> open_membership(std::string_view cgroup) const;
+  std::vector<pid_t> members(std::string_view cgroup) const;
+
+  // Gives the descriptors that Activate carries, from kWorkCgroup on.
+  Result<std::vector<Fd>> create(const std::string& name, uid_t owner) const;
+  Result<> set_limits(const std::string& name, const Limits& limits, Qos qos) const;
+  Result<> remove(const std::string& name) const;
+  std::vector<std::string> names() const;
+
+  uint64_t cpu_used_us(const std::string& name) const;
+  std::vector<pid_t> processes(const std::string& name) const;
+  bool has_hit_memory_limit(const std::string& name) const;
+  void kill_work(const std::string& name) const;
+
+  void kill_everything() const;
+  Result<> remove_everything() const;
+
+ private:
+  struct Branch {
+    Hierarchy hierarchy;
+    Fd parent;
+    Fd root;
+  };
+
+  const Branch& unified() const { return branches_.front(); }
+  const Branch& with(bool Hierarchy::* controller) const;
+
+  std::string root_name_;
+  std::vector<Branch> branches_;
+};
+
+}  // namespace dsec::container

@@ -1,0 +1,103 @@
+#include "backend/container/container.h"
+
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <csignal>
+#include <set>
+
+#include "os/file.h"
+#include "os/process.h"
+#include "os/socket.h"
+#include "os/tree.h"
+
+namespace dsec::container {
+namespace {
+
+constexpr std::string_view kHandleFormat = "container-1";
+
+bool is_on_overlay(int directory, const std::string& name) {
+  const auto file = open_at(directory, name, O_PATH);
+  struct statfs filesystem{};
+  return file && fstatfs(file->get(), &filesystem) == 0 &&
+         filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+}  // namespace
+
+std::string Container::handle() const {
+  return cat(kHandleFormat, ' ', host_.boot_id, ' ', name, ' ', slot, ' ', pid, ' ', start_time);
+}
+
+std::shared_ptr<Container> Container::from_handle(const Host& host, std::string_view handle) {
+  const auto fields = split(handle, ' ');
+  if (fields.size() != 6 || fields[0] != kHandleFormat || fields[1] != host.boot_id) {
+    return nullptr;
+  }
+  auto container = std::make_shared<Container>(host, std::string(fields[2]),
+                                               parse_number<uint32_t>(fields[3]).value_or(0));
+  container->pid = parse_number<pid_t>(fields[4]).value_or(0);
+  container->start_time = parse_number<uint64_t>(fields[5]).value_or(0);
+  return container;
+}
+
+// Through the descriptor, since the state directory's own path may be too long for a socket.
+std::string Container::socket_path() const {
+  return cat("/proc/self/fd/", host_.live.get(), "/", name, "/agent.sock");
+}
+
+Result<Fd> Container::connect() const { return connect_to(socket_path()); }
+
+bool Container::alive() const {
+  const auto started = start_time_of(host_.proc.get(), pid);
+  if (started) {
+    return *started == start_time;
+  }
+  // Running out of descriptors says nothing about the agent.
+  const int reason = started.error().os_error;
+  return reason == EMFILE || reason == ENFILE || reason == ENOMEM;
+}
+
+Fd Container::kill() const {
+  // The pid is checked after it is pinned, so it cannot have passed to another process.
+  Fd pidfd = pid > 0 ? open_pidfd(pid).value_or(Fd()) : Fd();
+  if (!pidfd || start_time_of(host_.proc.get(), pid).value_or(0) != start_time) {
+    return {};
+  }
+  signal_pidfd(pidfd.get(), SIGKILL);
+  return pidfd;
+}
+
+Result<> Container::free() const {
+  if (const Fd pidfd = kill(); pidfd && !wait_for_exit(pidfd.get(), 60s)) {
+    return fail(Code::internal, "the processes of container ", name, " will not end");
+  }
+  DSEC_CHECK(host_.cgroups.remove(name));
+  return remove_tree(host_.live.get(), name);
+}
+
+uint64_t Container::deleted_but_open_bytes() const {
+  std::set<ino_t> seen;
+  uint64_t bytes = 0;
+  for (const pid_t process : host_.cgroups.processes(name)) {
+    const auto fds = open_directory(host_.proc.get(), cat(process, "/fd"));
+    const auto numbers = fds.and_then([](const Fd& fd) { return list_directory(fd.get()); });
+    for (const std::string& number : numbers.value_or(std::vector<std::string>{})) {
+      struct stat status{};
+      if (fstatat(fds->get(), number.c_str(), &status, 0) == 0 && S_ISREG(status.st_mode) &&
+          status.st_nlink == 0 && is_on_overlay(fds->get(), number) &&
+          seen.insert(status.st_ino).second) {
+        bytes += static_cast<uint64_t>(status.st_blocks) * 512;
+      }
+    }
+  }
+  return bytes;
+}
+
+std::optional<uint64_t> Container::measure_disk() const {
+  return measure_tree(host_.live.get(), name + "/upper").value_or(0) +
+         deleted_but_open_bytes();
+}
+
+}  // namespace dsec::container

@@ -1,0 +1,56 @@
+// One container, as the server knows it: a name, and the agent's process.
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/container/cgroups.h"
+
+namespace dsec::container {
+
+// Under the state directory.
+constexpr std::string_view kLiveFolder = "containers/live";
+
+// What all containers of a node share. Descriptors work from any mount namespace.
+struct Host {
+  Fd proc;
+  Fd live;
+  CgroupTree cgroups;
+  std::string boot_id;
+};
+
+class Container final : public Instance {
+ public:
+  Container(const Host& host, std::string name, uint32_t slot)
+      : name(std::move(name)), slot(slot), host_(host) {}
+
+  // Null if the handle is not a container's, or is from before the last boot.
+  static std::shared_ptr<Container> from_handle(const Host& host, std::string_view handle);
+
+  std::string handle() const override;
+  Result<Fd> connect() const override;
+  bool alive() const override;
+  bool has_hit_memory_limit() const override { return host_.cgroups.has_hit_memory_limit(name); }
+  void kill_work() const override { host_.cgroups.kill_work(name); }
+  uint64_t cpu_used_us() const override { return host_.cgroups.cpu_used_us(name); }
+  std::optional<uint64_t> measure_disk() const override;
+
+  std::string socket_path() const;
+
+  // Kills the agent, and with it the whole PID namespace. Gives a pidfd, unless it was gone.
+  Fd kill() const;
+
+  // Kills it, waits, and removes its cgroups and files, however few of them were made.
+  Result<> free() const;
+
+  const std::string name;
+  const uint32_t slot;
+  pid_t pid = 0;
+  uint64_t start_time = 0;
+  std::vector<uint32_t> cpus;
+
+ private:
+  uint64_t deleted_but_open_bytes() const;
+
+  const Host& host_;
+};
+
+}  // namespace dsec::container

@@ -1,0 +1,26 @@
+// Containers, made straight from the kernel's namespaces, cgroups and overlay file system.
+#pragma once
+
+#include "backend/backend.h"
+
+namespace dsec {
+
+struct ContainerOptions {
+  std::string state_directory;  // Absolute, with no links.
+  std::string cgroup_parent;
+  uint32_t id_base = 1U << 30;
+  bool loop_devices = false;
+  unsigned warm_pool = 4;
+  std::optional<uint64_t> memory_reserve_bytes;
+};
+
+// How many containers can exist at once, counting blank ones and those being freed.
+constexpr uint32_t kContainerSlots = 16380;
+
+// The caller holds the state directory's lock.
+Result<std::unique_ptr<Backend>> open_container_backend(const ContainerOptions& options);
+
+// Ends every container of the state directory, and frees the mounts and cgroups. Blocks.
+Result<> shut_down_containers(const ContainerOptions& options);
+
+}  // namespace dsec

@@ -1,0 +1,124 @@
+#include "backend/container/factory.h"
+
+#include <sys/stat.h>
+
+#include "backend/container/container_backend.h"
+#include "base/crypto.h"
+#include "base/log.h"
+#include "os/file.h"
+#include "os/process.h"
+
+namespace dsec::container {
+namespace {
+
+constexpr Duration kPatience = 60s;
+
+}  // namespace
+
+Factory::Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
+                 std::string seccomp_program, uint32_t id_base)
+    : host_(host),
+      agent_(std::move(agent)),
+      roots_(std::move(roots)),
+      seccomp_program_(std::move(seccomp_program)),
+      id_base_(id_base),
+      allotments_(kContainerSlots, cpus_of(0)) {}
+
+// Starts the launcher if there is none, or if the one there was has died.
+Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control) {
+  const std::lock_guard lock(launcher_mutex_);
+  const std::string packet = wire::encode(request);
+  if (!launcher_ || !send_packet(launcher_.get(), packet, {control})) {
+    DSEC_TRY(membership, host_.cgroups.open_membership(kAgentsCgroup));
+    DSEC_TRY(started, agent_.start(membership, wire::encode(protocol::Launch{seccomp_program_})));
+    launcher_ = std::move(started);
+    DSEC_CHECK(send_packet(launcher_.get(), packet, {control}));
+  }
+  const auto answer = protocol::receive_envelope(launcher_.get(), after(kPatience));
+  if (!answer) {
+    launcher_.reset();
+    return fail_within(answer.error(), "the launcher");
+  }
+  DSEC_TRY(spawned, protocol::decode_answer<protocol::Spawned>(answer->frame));
+  return static_cast<pid_t>(spawned.pid);
+}
+
+Result<> Factory::fill_blank(Blank& blank) {
+  Container& container = *blank.container;
+  // The first range holds the agents' own ids.
+  const protocol::Spawn request{id_base_ + container.slot,
+                                id_base_ + (container.slot + 1) * protocol::kIdsPerSandbox};
+  DSEC_TRY(sockets, make_packet_pair());
+  DSEC_TRY(pid, spawn(request, sockets.theirs.get()));
+  sockets.theirs.reset();
+  blank.control = std::move(sockets.ours);
+  DSEC_TRY(start_time, start_time_of(host_.proc.get(), pid));
+  container.pid = pid;
+  container.start_time = start_time;
+
+  // The child sets itself up meanwhile.
+  DSEC_TRY(user_namespace, open_at(host_.proc.get(), cat(pid, "/ns/user"), O_RDONLY));
+  DSEC_TRY(cgroup_fds, host_.cgroups.create(container.name, request.first_id));
+  DSEC_TRY(folder, ensure_directory(host_.live.get(), container.name, 0700));
+  DSEC_SYS(mkdirat(folder.get(), "work", 0700), "make a work folder");
+  DSEC_SYS(mkdirat(folder.get(), "upper", 0755), "make an upper folder");
+  DSEC_SYS(fchownat(folder.get(), "upper", request.first_id, request.first_id, 0), "give away /");
+  DSEC_TRY(listener, listen_at(container.socket_path()));
+  blank.user_namespace = std::move(user_namespace);
+  blank.cgroup_fds = std::move(cgroup_fds);
+  blank.listener = std::move(listener);
+  return protocol::receive_done(blank.control.get(), after(kPatience));
+}
+
+Result<Blank> Factory::make_blank() {
+  DSEC_TRY(slot, allotments_.take_slot());
+  Blank blank{std::make_shared<Container>(host_, random_hex(8), slot)};
+  if (auto filled = fill_blank(blank); !filled) {
+    free(*blank.container);
+    return Failure(std::move(filled.error()));
+  }
+  return blank;
+}
+
+Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec) {
+  Container& container = *blank.container;
+  DSEC_TRY(root, roots_->build(spec.layers, cat(kLiveFolder, "/", container.name),
+                               blank.user_namespace.get()));
+  container.cpus = allotments_.take_cpus(spec.limits.cpu_cores);
+  const protocol::Activate request{
+      spec.env,         spec.workdir,  spec.user, spec.limits.memory_bytes, spec.limits.disk_bytes,
+      spec.limits.pids, container.cpus};
+  std::vector<int> fds = {root.get(), blank.listener.get()};
+  for (const Fd& fd : blank.cgroup_fds) {
+    fds.push_back(fd.get());
+  }
+  DSEC_CHECK(send_packet(blank.control.get(), wire::encode(request), fds));
+  // Nothing runs under the limits until the first command, so this overlaps the child's work.
+  DSEC_CHECK(host_.cgroups.set_limits(container.name, spec.limits, spec.qos));
+  return protocol::receive_done(blank.control.get(), after(kPatience));
+}
+
+Result<std::shared_ptr<Container>> Factory::activate(Blank blank, const InstanceSpec& spec) {
+  if (auto sent = send_activation(blank, spec); !sent) {
+    RootBuilder::tidy();
+    free(*blank.container);
+    return Failure(std::move(sent.error()));
+  }
+  return std::move(blank.container);
+}
+
+void Factory::adopt(Container& container) {
+  container.cpus = cpus_of(container.pid);
+  allotments_.claim(container.slot, container.cpus);
+}
+
+void Factory::free(const Container& container) {
+  if (const auto freed = container.free(); !freed) {
+    // Its ids stay taken. The next server, or "dsec down", tries again.
+    log_warning("container ", container.name, " was not freed: ", freed.error().message);
+    return;
+  }
+  allotments_.give_back(container.slot, container.cpus);
+}
+
+}  // namespace dsec::container

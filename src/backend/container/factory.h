@@ -1,0 +1,50 @@
+// Makes containers in two halves: a blank, which needs no image, and its activation.
+#pragma once
+
+#include <mutex>
+
+#include "backend/container/allotments.h"
+#include "backend/container/container.h"
+#include "backend/container/root_builder.h"
+
+namespace dsec::container {
+
+// Namespaces, cgroups and a waiting agent that nobody has used. It ends if `control` is closed.
+struct Blank {
+  std::shared_ptr<Container> container;
+  Fd control;
+  Fd user_namespace;
+  Fd listener;
+  std::vector<Fd> cgroup_fds;
+};
+
+// Any thread may call any method. They block, and a failure leaves nothing behind.
+class Factory {
+ public:
+  Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
+          std::string seccomp_program, uint32_t id_base);
+
+  Result<Blank> make_blank();
+
+  // Call RootBuilder::tidy() afterwards, on the same thread.
+  Result<std::shared_ptr<Container>> activate(Blank blank, const InstanceSpec& spec);
+
+  void adopt(Container& container);
+  void free(const Container& container);
+
+ private:
+  Result<> fill_blank(Blank& blank);
+  Result<> send_activation(Blank& blank, const InstanceSpec& spec);
+  Result<pid_t> spawn(const protocol::Spawn& request, int control);
+
+  const Host& host_;
+  AgentBinary agent_;
+  std::unique_ptr<RootBuilder> roots_;
+  std::string seccomp_program_;
+  uint32_t id_base_;
+  Allotments allotments_;
+  std::mutex launcher_mutex_;
+  Fd launcher_;
+};
+
+}  // namespace dsec::container

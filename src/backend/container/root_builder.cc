@@ -1,0 +1,197 @@
+#include "backend/container/root_builder.h"
+
+#include <sched.h>
+#include <sys/stat.h>
+
+#include <atomic>
+#include <csignal>
+#include <ranges>
+#include <thread>
+
+#include "os/file.h"
+#include "os/mount.h"
+#include "os/process.h"
+
+namespace dsec::container {
+namespace {
+
+// The layer above every image: places to mount on, and the names of this machine.
+const std::string kSkeleton = "containers/skeleton-1";
+
+thread_local std::string scratch;
+
+Result<> make_skeleton(const std::string& state_directory) {
+  const std::string root = cat(state_directory, "/", kSkeleton);
+  for (const char* folder : {"proc", "dev", "sys", "etc"}) {
+    DSEC_CHECK(make_directories(AT_FDCWD, cat(root, "/", folder), 0755));
+  }
+  const std::pair<const char*, std::string> files[] = {
+      {"hostname", cat(protocol::kHostName, "\n")},
+      {"hosts", cat("127.0.0.1\tlocalhost\n127.0.1.1\t", protocol::kHostName,
+                    "\n::1\tlocalhost ip6-localhost ip6-loopback\n")},
+      {"resolv.conf", ""},
+  };
+  for (const auto& [name, text] : files) {
+    const std::string path = cat(root, "/etc/", name);
+    if (access(path.c_str(), F_OK) < 0) {
+      DSEC_CHECK(replace_file(AT_FDCWD, path, text, 0644));
+    }
+  }
+  return {};
+}
+
+bool same_file(const std::string& left, const std::string& right) {
+  struct stat first{};
+  struct stat second{};
+  return stat(left.c_str(), &first) == 0 && stat(right.c_str(), &second) == 0 &&
+         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+// Ends any keeper that is half-made, or that holds a state directory since replaced.
+Fd find_keeper(const std::string& state_directory, const CgroupTree& cgroups) {
+  Fd found;
+  for (const pid_t pid : cgroups.members(kKeeperCgroup)) {
+    const std::string root = cat("/proc/", pid, "/root");
+    if (!found && access(cat(root, protocol::kKeptScratch).c_str(), F_OK) == 0 &&
+        same_file(cat(root, protocol::kKeptState), state_directory)) {
+      found = open_at(AT_FDCWD, cat("/proc/", pid, "/ns/mnt"), O_RDONLY).value_or(Fd());
+    } else if (const auto pidfd = open_pidfd(pid)) {
+      signal_pidfd(pidfd->get(), SIGKILL);
+    }
+  }
+  return found;
+}
+
+Result<> mount_layer(const LayerFile& layer, const std::string& target, bool loop_devices) {
+  const std::string path = cat(protocol::kKeptState, "/", layer.path);
+  DSEC_TRY(file, open_at(AT_FDCWD, path, O_RDONLY));
+  // A short file would mount without complaint, and give a command EIO later.
+  const auto size = static_cast<uint64_t>(lseek(file.get(), 0, SEEK_END));
+  if (size != layer.size_bytes) {
+    return fail(Code::internal, "it has ", size, " bytes, not ", layer.size_bytes);
+  }
+  constexpr unsigned long kFlags = MS_RDONLY | MS_NODEV;
+  if (!loop_devices) {
+    const auto direct = mount_new("erofs", path, target, kFlags);
+    if (direct || direct.error().os_error != ENOTBLK) {
+      return direct;
+    }
+  }
+  DSEC_TRY(loop, attach_read_only_loop(file.get()));
+  return mount_new("erofs", loop.path, target, kFlags);
+}
+
+}  // namespace
+
+std::vector<const LayerFile*> distinct_from_top(const std::vector<LayerFile>& layers) {
+  std::unordered_set<std::string_view> seen;
+  std::vector<const LayerFile*> distinct;
+  for (const LayerFile& layer : layers | std::views::reverse) {
+    if (seen.insert(layer.digest).second) {
+      distinct.push_back(&layer);
+    }
+  }
+  return distinct;
+}
+
+Result<std::unique_ptr<RootBuilder>> RootBuilder::open(const std::string& state_directory,
+                                                       const CgroupTree& cgroups,
+                                                       const AgentBinary& agent,
+                                                       bool loop_devices) {
+  DSEC_CHECK(make_skeleton(state_directory));
+  auto builder = std::make_unique<RootBuilder>();
+  builder->loop_devices_ = loop_devices;
+  builder->mount_namespace_ = find_keeper(state_directory, cgroups);
+  if (!builder->mount_namespace_) {
+    DSEC_TRY(membership, cgroups.open_membership(kKeeperCgroup));
+    DSEC_CHECK(agent.start(membership, wire::encode(protocol::Keep{state_directory})));
+    builder->mount_namespace_ = find_keeper(state_directory, cgroups);
+  }
+  if (!builder->mount_namespace_) {
+    return fail(Code::internal, "the keeper of the layers' namespace ended as it started");
+  }
+  // A server killed in the middle of a build left its scratch mounts.
+  Result<> swept;
+  std::jthread([&] {
+    swept = builder->prepare_thread().and_then([]() -> Result<> {
+      DSEC_TRY(all, open_directory(AT_FDCWD, std::string(protocol::kKeptScratch)));
+      return list_directory(all.get()).map([](const std::vector<std::string>& names) {
+        for (const std::string& name : names) {
+          umount2(cat(protocol::kKeptScratch, "/", name).c_str(), MNT_DETACH);
+        }
+      });
+    });
+  }).join();
+  DSEC_CHECK(swept);
+  return builder;
+}
+
+Result<> RootBuilder::prepare_thread() {
+  if (!scratch.empty()) {
+    return {};
+  }
+  static std::atomic<unsigned> threads = 0;
+  DSEC_SYS(unshare(CLONE_FS), "give a thread its own root");
+  DSEC_SYS(setns(mount_namespace_.get(), CLONE_NEWNS), "enter the layers' namespace");
+  const std::string folder = cat(protocol::kKeptScratch, "/", threads++);
+  DSEC_CHECK(make_directories(AT_FDCWD, folder + "/root", 0700));
+  scratch = folder;
+  return {};
+}
+
+Result<std::string> RootBuilder::mounted(const LayerFile& layer) {
+  std::string target = cat(protocol::kKeptLayers, "/", layer.digest);
+  const std::lock_guard lock(mutex_);
+  if (mounted_.contains(layer.digest)) {
+    return target;
+  }
+  DSEC_CHECK(make_directories(AT_FDCWD, target, 0700));
+  struct statx status{};
+  DSEC_SYS(statx(AT_FDCWD, target.c_str(), 0, 0, &status), "stat ", target);
+  if ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0) {
+    if (const auto done = mount_layer(layer, target, loop_devices_); !done) {
+      return fail(Code::internal, "layer ", layer.digest,
+                  " cannot be mounted: ", done.error().message,
+                  "; import the image again, or see \"dsec doctor\"");
+    }
+  }
+  mounted_.insert(layer.digest);
+  return target;
+}
+
+Result<Fd> RootBuilder::build(const std::vector<LayerFile>& layers, const std::string& folder,
+                              int user_namespace) {
+  DSEC_CHECK(prepare_thread());
+  std::vector<std::string> sources = {cat(protocol::kKeptState, "/", kSkeleton)};
+  for (const LayerFile* layer : distinct_from_top(layers)) {
+    DSEC_TRY(path, mounted(*layer));
+    sources.push_back(std::move(path));
+  }
+
+  // Before Linux 6.15 a lower layer must be attached somewhere. They all hang from one mount,
+  // so one unmount drops them, and their short names fit the page that the options may fill.
+  DSEC_CHECK(bind_mount(scratch, scratch));
+  DSEC_SYS(chdir(scratch.c_str()), "enter ", scratch);
+  std::string lower;
+  for (size_t index = 0; index < sources.size(); ++index) {
+    const std::string name = cat(index);
+    mkdir(name.c_str(), 0700);
+    DSEC_TRY(copy, clone_mount(sources[index]));
+    DSEC_CHECK(map_mount_ids(copy.get(), user_namespace));
+    DSEC_CHECK(attach_mount(copy.get(), AT_FDCWD, name));
+    lower += cat(index == 0 ? "" : ":", name);
+  }
+  const std::string changes = cat(protocol::kKeptState, "/", folder);
+  DSEC_CHECK(mount_new("overlay", "overlay", "root", MS_NODEV,
+                       cat("lowerdir=", lower, ",upperdir=", changes, "/upper,workdir=", changes,
+                           "/work,volatile,redirect_dir=on,metacopy=off,index=off,xino=off")));
+  return clone_mount("root");
+}
+
+void RootBuilder::tidy() {
+  if (!scratch.empty() && chdir("/") == 0) {
+    umount2(scratch.c_str(), MNT_DETACH);
+  }
+}
+
+}  // namespace dsec::container

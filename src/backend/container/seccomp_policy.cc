@@ -1,0 +1,151 @@
+#include "backend/container/seccomp_policy.h"
+
+#include <linux/falloc.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <linux/netlink.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include <memory>
+#include <vector>
+
+#include "os/file.h"
+
+namespace dsec::container {
+namespace {
+
+// A name that this architecture lacks is skipped.
+constexpr std::string_view kAllowed =
+    // Files.
+    "access chdir chmod chown chroot close close_range copy_file_range creat dup dup2 dup3 "
+    "faccessat faccessat2 fadvise64 fchdir fchmod fchmodat fchmodat2 fchown fchownat fcntl "
+    "fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate "
+    "futimesat getcwd getdents getdents64 getxattr inotify_add_watch inotify_init inotify_init1 "
+    "inotify_rm_watch lchown lgetxattr link linkat listxattr llistxattr lremovexattr lseek "
+    "lsetxattr lstat mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe pipe2 "
+    "pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv "
+    "removexattr rename renameat renameat2 rmdir sendfile setxattr splice stat statfs statx "
+    "symlink symlinkat sync_file_range syncfs tee truncate umask unlink unlinkat utime utimensat "
+    "utimes vmsplice write writev "
+    // Memory.
+    "brk get_mempolicy madvise mbind membarrier memfd_create mincore mlock mlock2 mlockall mmap "
+    "mprotect mremap msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect "
+    "set_mempolicy "
+    // Processes and threads.
+    "arch_prctl clone3 execve execveat exit exit_group fork futex futex_waitv get_robust_list "
+    "getcpu getpgid getpgrp getpid getppid getpriority getrlimit getrusage getsid gettid "
+    "ioprio_get ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self "
+    "personality pidfd_open prctl prlimit64 process_vm_readv process_vm_writev ptrace rseq "
+    "sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam "
+    "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam "
+    "sched_setscheduler sched_yield seccomp set_robust_list set_tid_address setpgid setpriority "
+    "setrlimit setsid vfork wait4 waitid "
+    // Users.
+    "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid "
+    "setgid setgroups setregid setresgid setresuid setreuid setuid "
+    // Signals and time.
+    "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday kill nanosleep pause "
+    "pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo "
+    "rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo setitimer sigaltstack signalfd "
+    "signalfd4 tgkill time timer_create timer_delete timer_getoverrun timer_gettime timer_settime "
+    "timerfd_create timerfd_gettime timerfd_settime times tkill "
+    // Waiting and sockets.
+    "accept accept4 bind connect epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_pwait2 "
+    "epoll_wait eventfd eventfd2 getpeername getsockname getsockopt io_cancel io_destroy "
+    "io_getevents io_pgetevents io_setup io_submit listen poll ppoll pselect6 recvfrom recvmmsg "
+    "recvmsg select sendmmsg sendmsg sendto setsockopt shutdown "
+    // System V and POSIX IPC, in the sandbox's own namespace.
+    "mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv "
+    "msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget "
+    // The machine.
+    "getrandom sysinfo uname";
+
+// Refused as they are to any unprivileged process, since ENOSYS would confuse their callers.
+constexpr std::string_view kForbidden =
+    "acct bpf clock_settime delete_module finit_module init_module mount perf_event_open "
+    "pivot_root reboot setdomainname sethostname setns settimeofday swapoff swapon syslog umount2";
+
+struct Rule {
+  std::string_view call;
+  uint32_t action;
+  std::vector<scmp_arg_cmp> conditions;
+};
+
+scmp_arg_cmp equals(unsigned argument, uint64_t value) { return {argument, SCMP_CMP_EQ, value, 0}; }
+
+scmp_arg_cmp masked(unsigned argument, uint64_t mask, uint64_t value) {
+  return {argument, SCMP_CMP_MASKED_EQ, mask, value};
+}
+
+std::vector<Rule> make_rules() {
+  constexpr uint32_t kAllow = SCMP_ACT_ALLOW;
+  std::vector<Rule> rules;
+  for (const std::string_view call : split(kAllowed, ' ')) {
+    rules.push_back({call, kAllow});
+  }
+  for (const std::string_view call : split(kForbidden, ' ')) {
+    rules.push_back({call, SCMP_ACT_ERRNO(EPERM)});
+  }
+  // It would flush every file system of the host. The sandbox's own needs none.
+  rules.push_back({"sync", SCMP_ACT_ERRNO(0)});
+
+  for (const std::string_view call : {"clone", "unshare"}) {
+    rules.push_back({call, kAllow, {masked(0, CLONE_NEWUSER, 0)}});
+    rules.push_back({call, SCMP_ACT_ERRNO(EPERM), {masked(0, CLONE_NEWUSER, CLONE_NEWUSER)}});
+  }
+
+  // Any other family could load a kernel module, or, like vsock, leave the namespace.
+  rules.push_back({"socketpair", kAllow, {equals(0, AF_UNIX)}});
+  for (const int family : {AF_UNIX, AF_INET, AF_INET6, AF_PACKET}) {
+    rules.push_back({"socket", kAllow, {equals(0, family)}});
+  }
+  for (const int protocol : {NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_AUDIT}) {
+    rules.push_back({"socket", kAllow, {equals(0, AF_NETLINK), equals(2, protocol)}});
+  }
+
+  // Terminals, sockets and the random device, and only the plainest requests to a file system.
+  for (const uint64_t group : {0x5400, 0x8900, 0x5200}) {
+    rules.push_back({"ioctl", kAllow, {masked(1, 0xff00, group)}});
+  }
+  for (const uint64_t request : {FS_IOC_GETFLAGS, FS_IOC_SETFLAGS, FS_IOC_FIEMAP, FICLONE}) {
+    rules.push_back({"ioctl", kAllow, {masked(1, UINT32_MAX, request)}});
+  }
+
+  // Space allocated past a file's end escapes RLIMIT_FSIZE.
+  constexpr uint64_t kSizeFlags = FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE;
+  rules.push_back({"fallocate", kAllow, {masked(1, kSizeFlags, 0)}});
+  rules.push_back({"fallocate", kAllow, {masked(1, kSizeFlags, kSizeFlags)}});
+  rules.push_back(
+      {"fallocate", SCMP_ACT_ERRNO(EOPNOTSUPP), {masked(1, kSizeFlags, FALLOC_FL_KEEP_SIZE)}});
+  return rules;
+}
+
+}  // namespace
+
+Result<std::string> compile_seccomp_policy() {
+  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
+                                                      seccomp_release);
+  constexpr uint32_t kBinaryTree = 2;
+  if (!filter || seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_OPTIMIZE, kBinaryTree) < 0 ||
+      seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) < 0) {
+    return fail(Code::unsupported, "libseccomp cannot make a filter for this kernel");
+  }
+  for (const Rule& rule : make_rules()) {
+    const int number = seccomp_syscall_resolve_name(std::string(rule.call).c_str());
+    if (number >= 0 && seccomp_rule_add_array(filter.get(), rule.action, number,
+                                              rule.conditions.size(), rule.conditions.data()) < 0) {
+      return fail(Code::internal, "libseccomp refuses the rule for ", rule.call);
+    }
+  }
+  DSEC_TRY(file, own_fd(memfd_create("seccomp", MFD_CLOEXEC), "make a memfd"));
+  if (seccomp_export_bpf(filter.get(), file.get()) < 0) {
+    return fail(Code::internal, "libseccomp cannot compile the filter");
+  }
+  DSEC_SYS(lseek(file.get(), 0, SEEK_SET), "rewind the filter");
+  return read_all(file.get(), 32 * kKiB);
+}
+
+}  // namespace dsec::container
