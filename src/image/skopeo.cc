@@ -126,7 +126,7 @@ Result<> download(const Source& source, const ImportRequest& request, int scratc
   uint64_t last_size = 0;
   Deadline stalls_at = after(kStallLimit);
   const auto watch = [&](std::string_view /*output*/) -> Result<> {
-    const uint64_t size = measure_tree(scratch, ".", UINT64_MAX).value_or(last_size);
+    const uint64_t size = measure_tree(scratch, ".").value_or(last_size);
     if (std::exchange(last_size, size) != size) {
       stalls_at = after(kStallLimit);
     } else if (Clock::now() > stalls_at) {

@@ -1,0 +1,1 @@
+dsec_folder(api USES node http LIBRARIES Boost::json)

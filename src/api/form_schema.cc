@@ -1,0 +1,100 @@
+// A form as JSON Schema.
+#include <boost/json/value.hpp>
+
+#include "api/form.h"
+
+namespace dsec::api {
+namespace {
+
+class Describer {
+ public:
+  explicit Describer(const Field& field) : field_(field) {}
+
+  json::object operator()(bool*) const { return typed("boolean"); }
+  json::object operator()(double*) const { return ranged("number", "minimum", "maximum"); }
+  json::object operator()(int64_t*) const { return ranged("integer", "minimum", "maximum"); }
+  json::object operator()(Bytes*) const { return text(); }
+  json::object operator()(std::string*) const { return text(); }
+  json::object operator()(std::optional<std::string>*) const { return text(); }
+  json::object operator()(Choice*) const { return {{"type", json::array{"integer", "string"}}}; }
+  json::object operator()(std::vector<std::string>*) const {
+    return holding("array", "items", "string");
+  }
+
+  template <class Value>
+  json::object operator()(std::map<std::string, Value>*) const {
+    return holding("object", "additionalProperties",
+                   std::is_same_v<Value, bool> ? "boolean" : "string");
+  }
+
+  json::object operator()(const Inner& inner) const {
+    json::object schema = schema_of(*inner.form);
+    schema["type"] = typed("object").at("type");
+    return schema;
+  }
+
+ private:
+  json::object typed(const char* type) const {
+    json::object schema;
+    schema["type"] = field_.required ? json::value(type) : json::array{type, "null"};
+    return schema;
+  }
+
+  json::object ranged(const char* type, const char* least, const char* most) const {
+    const auto plain = [](double number) {
+      const auto whole = static_cast<int64_t>(number);
+      return static_cast<double>(whole) == number ? json::value(whole) : json::value(number);
+    };
+    json::object schema = typed(type);
+    schema[least] = plain(field_.range.least);
+    schema[most] = plain(field_.range.most);
+    return schema;
+  }
+
+  json::object text() const {
+    if (field_.one_of.empty()) {
+      return ranged("string", "minLength", "maxLength");
+    }
+    json::object schema = typed("string");
+    json::array& words = schema["enum"].emplace_array();
+    for (const std::string_view word : split(field_.one_of, ' ')) {
+      words.emplace_back(word);
+    }
+    words.emplace_back(nullptr);
+    return schema;
+  }
+
+  json::object holding(const char* type, const char* keyword, const char* inner) const {
+    json::object schema = typed(type);
+    schema[keyword].emplace_object()["type"] = inner;
+    schema["x-max-total-bytes"] = static_cast<int64_t>(field_.range.most);
+    return schema;
+  }
+
+  const Field& field_;
+};
+
+}  // namespace
+
+json::object schema_of(const Field& field) {
+  json::object schema = std::visit(Describer(field), field.target);
+  schema["description"] = field.help;
+  return schema;
+}
+
+json::object schema_of(const Form& form) {
+  json::object properties;
+  json::array required;
+  for (const Field& field : form) {
+    properties[field.name] = schema_of(field);
+    if (field.required) {
+      required.emplace_back(field.name);
+    }
+  }
+  return {{"type", "object"},
+          {"properties", std::move(properties)},
+          {"required", std::move(required)},
+          {"additionalProperties", false}};
+}
+
+}  // namespace dsec::api

@@ -1,0 +1,46 @@
+#include "api/route.h"
+
+#include <boost/json/serialize.hpp>
+
+namespace dsec::api {
+
+http::Head head_of(unsigned status, std::string_view content_type, bool replayed) {
+  http::Head head{status, std::string(content_type)};
+  if (replayed) {
+    head.headers.emplace_back("Dsec-Replayed", "true");
+  }
+  return head;
+}
+
+Task<Result<>> Call::read_body(const Form& form) {
+  DSEC_CO_TRY(body, co_await exchange.read_all(kLargestBody));
+  co_return fill_from_json(form, body);
+}
+
+Task<Result<>> Call::answer(unsigned status, json::object body) {
+  const http::Head head = head_of(status, kJson, false);
+  const std::string text = json::serialize(std::exchange(body, json::object()));
+  co_return co_await exchange.respond(head, text);
+}
+
+Task<Result<>> Call::answer_empty(bool replayed) {
+  const http::Head head = head_of(204, "", replayed);
+  co_return co_await exchange.respond(head, "");
+}
+
+Task<Result<>> Call::begin_lines() {
+  const http::Head head = head_of(200, kJsonLines, false);
+  co_return co_await exchange.begin(head);
+}
+
+Task<Result<>> Call::send_line(json::object line) {
+  const std::string text = json::serialize(line) + '\n';
+  co_return co_await exchange.write(text);
+}
+
+Task<Result<>> Call::send_last_line(json::object line) {
+  DSEC_CO_CHECK(co_await send_line(std::move(line)));
+  co_return co_await exchange.finish();
+}
+
+}  // namespace dsec::api

@@ -1,0 +1,58 @@
+// A route: its handler, and what the OpenAPI document says of it.
+#pragma once
+
+#include "api/form.h"
+#include "http/server.h"
+
+namespace dsec::api {
+
+// One request, on its way through a handler.
+struct Call {
+  Node& node;
+  http::Exchange& exchange;
+  std::vector<std::string> parameters;  // The path's {parts}, in order.
+
+  // The sandbox that the first parameter names.
+  Task<Result<SandboxPtr>> sandbox() { return node.sandboxes().find(parameters[0]); }
+
+  Task<Result<>> read_body(const Form& form);
+  Result<> read_query(const Form& form) const { return fill_from_query(form, exchange.query()); }
+
+  Task<Result<>> answer(unsigned status, json::object body);
+  Task<Result<>> answer_empty(bool replayed = false);
+
+  // JSON Lines. The last line ends the answer.
+  Task<Result<>> begin_lines();
+  Task<Result<>> send_line(json::object line);
+  Task<Result<>> send_last_line(json::object line);
+};
+
+http::Head head_of(unsigned status, std::string_view content_type, bool replayed);
+
+constexpr std::string_view kJson = "application/json";
+constexpr std::string_view kJsonLines = "application/x-ndjson";
+constexpr std::string_view kOctets = "application/octet-stream";
+constexpr std::string_view kTar = "application/x-tar";
+
+// Hands a blank request's form to a function.
+using FormSource = void (*)(const std::function<void(const Form&)>&);
+
+template <class Request>
+void form_of(const std::function<void(const Form&)>& use) {
+  Request request;
+  use(request.form());
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  Task<Result<>> (*handle)(Call&);
+  std::string_view summary;
+  unsigned status = 204;
+  std::string_view answer;  // A schema's name, or a media type.
+  FormSource body = nullptr;
+  FormSource query = nullptr;
+  std::string_view raw_body;  // A media type.
+};
+
+}  // namespace dsec::api

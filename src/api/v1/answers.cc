@@ -1,0 +1,245 @@
+#include "api/v1/answers.h"
+
+#include <boost/json/value.hpp>
+#include <ctime>
+
+#include "base/crypto.h"
+
+namespace dsec::api::v1 {
+namespace {
+
+using Value = json::value;
+using Finished = Stepped<protocol::Finished>;
+
+template <class T>
+struct Member {
+  std::string_view name;
+  // A JSON type. "?" after it: may be null. "!" after it: left out in place of null.
+  std::string_view type;
+  Value (*get)(const T&);
+};
+
+Value text(std::string_view bytes) {
+  return is_utf8(bytes) ? json::string(bytes) : json::string(to_utf8(bytes));
+}
+
+Value text_or_null(std::string_view bytes) { return bytes.empty() ? Value() : text(bytes); }
+
+Value base64_unless_text(std::string_view bytes) {
+  return is_utf8(bytes) ? Value() : json::string(to_base64(bytes));
+}
+
+// Boost writes 2.0 as 2E0, which is right and ugly.
+Value thousandths(uint64_t count) {
+  return count % 1000 == 0 ? Value(count / 1000) : Value(static_cast<double>(count) / 1000);
+}
+
+Value timestamp(int64_t unix_ms) {
+  const time_t seconds = unix_ms / 1000;
+  tm parts{};
+  char date[32];
+  std::strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+  return text(cat(date, ".", cat(1000 + unix_ms % 1000).substr(1), "Z"));
+}
+
+Value list_of(const std::vector<std::string>& texts) {
+  json::array list;
+  for (const std::string& element : texts) {
+    list.push_back(text(element));
+  }
+  return list;
+}
+
+Value pairs_of(const std::vector<std::string>& entries) {
+  json::object pairs;
+  for (const std::string_view entry : entries) {
+    const size_t equals = entry.find('=');
+    pairs[entry.substr(0, equals)] = text(entry.substr(equals + 1));
+  }
+  return pairs;
+}
+
+Value name_of(protocol::Outcome outcome) {
+  constexpr const char* kNames[] = {"exited", "signaled", "timed_out", "out_of_memory"};
+  return kNames[static_cast<size_t>(outcome)];
+}
+
+Value layer_digests(const Image& image) {
+  json::array digests;
+  for (const Layer& layer : image.layers) {
+    digests.emplace_back(layer.digest);
+  }
+  return digests;
+}
+
+Value size_of(const Image& image) {
+  uint64_t bytes = 0;
+  for (const Layer& layer : image.layers) {
+    bytes += layer.size_bytes;
+  }
+  return bytes;
+}
+
+// `it` is the thing being described.
+#define DSEC_GET(...) [](const auto& it) -> Value { return __VA_ARGS__; }
+
+const Member<Error> kError[] = {
+    {"code", "string", DSEC_GET(text(traits(it.code).name))},
+    {"message", "string", DSEC_GET(text(it.message))},
+    {"fault", "string", DSEC_GET(traits(it.code).platform_fault ? "platform" : "caller")},
+    {"retryable", "boolean", DSEC_GET(traits(it.code).retryable&& it.executed == Executed::no)},
+    {"executed", "string", DSEC_GET(text(dsec::name_of(it.executed)))},
+};
+
+const Shape& shape(const SandboxView& sandbox) { return sandbox.record.description.shape; }
+
+const Member<SandboxView> kSandbox[] = {
+    {"id", "string", DSEC_GET(text(it.record.id))},
+    {"state", "string", DSEC_GET(text(dsec::name_of(it.record.state)))},
+    {"backend", "string", DSEC_GET(text(it.record.description.backend))},
+    {"image", "string", DSEC_GET(text(shape(it).image))},
+    {"image_digest", "string", DSEC_GET(text(it.record.description.image_digest))},
+    {"layer_digests", "array", DSEC_GET(list_of(it.record.description.layer_digests))},
+    {"node", "string", DSEC_GET(text(it.node))},
+    {"job", "string?", DSEC_GET(text_or_null(it.record.job))},
+    {"key", "string?", DSEC_GET(text_or_null(it.record.key))},
+    {"labels", "object", DSEC_GET(pairs_of(it.record.description.labels))},
+    {"created_at", "string", DSEC_GET(timestamp(it.record.description.created_at_ms))},
+    {"stop_reason", "string?", DSEC_GET(text_or_null(dsec::name_of(it.record.stop_reason)))},
+    {"warnings", "array", DSEC_GET(list_of(it.record.description.warnings))},
+    {"memory_limit_mb", "integer", DSEC_GET(shape(it).memory_limit_mb)},
+    {"memory_request_mb", "integer?",
+     DSEC_GET(shape(it).memory_request_mb > 0 ? Value(shape(it).memory_request_mb) : Value())},
+    {"cpu_cores_limit", "number", DSEC_GET(thousandths(shape(it).cpu_millis))},
+    {"disk_limit_mb", "integer", DSEC_GET(shape(it).disk_limit_mb)},
+    {"pids_limit", "integer", DSEC_GET(shape(it).pids_limit)},
+    {"ttl_running_stop", "number", DSEC_GET(thousandths(it.record.description.idle_ttl_ms))},
+    {"qos", "string", DSEC_GET(it.record.description.qos == Qos::batch ? "batch" : "latency")},
+};
+
+const Member<Finished> kResult[] = {
+    {"outcome", "string", DSEC_GET(name_of(it.value.outcome))},
+    {"exit_code", "integer", DSEC_GET(it.value.exit_code)},
+    {"stdout", "string", DSEC_GET(text(it.value.out))},
+    {"stderr", "string", DSEC_GET(text(it.value.err))},
+    {"stdout_base64", "string!", DSEC_GET(base64_unless_text(it.value.out))},
+    {"stderr_base64", "string!", DSEC_GET(base64_unless_text(it.value.err))},
+    {"truncated", "boolean", DSEC_GET(it.value.truncated)},
+    {"wall_ms", "integer", DSEC_GET((it.value.wall_us + 500) / 1000)},
+    {"cpu_ms", "integer", DSEC_GET((it.value.cpu_us + 500) / 1000)},
+    {"stalled_ms", "integer?",
+     DSEC_GET(it.value.stall_known ? Value((it.value.stalled_us + 500) / 1000) : Value())},
+    {"oom_kills", "integer", DSEC_GET(it.value.oom_kills)},
+    {"shell_reset", "boolean", DSEC_GET(it.value.shell_reset)},
+    {"replayed", "boolean", DSEC_GET(it.replayed)},
+    {"index", "integer", DSEC_GET(it.index)},
+};
+
+const Member<protocol::ProcessState> kProcess[] = {
+    {"id", "integer", DSEC_GET(it.id)},
+    {"pid", "integer", DSEC_GET(it.pid)},
+    {"running", "boolean", DSEC_GET(it.running)},
+    {"outcome", "string?", DSEC_GET(it.running ? Value() : name_of(it.outcome))},
+    {"exit_code", "integer?", DSEC_GET(it.running ? Value() : Value(it.exit_code))},
+};
+
+const Member<Image> kImage[] = {
+    {"name", "string", DSEC_GET(text(it.name))},
+    {"digest", "string", DSEC_GET(text(it.digest))},
+    {"layer_digests", "array", layer_digests},
+    {"size_bytes", "integer", size_of},
+    {"source", "string", DSEC_GET(text(it.source))},
+    {"created_at", "string", DSEC_GET(timestamp(it.created_at_ms))},
+};
+
+#undef DSEC_GET
+
+template <class T, size_t Count>
+json::object render(const Member<T> (&members)[Count], const T& subject) {
+  json::object object(Count);
+  for (const Member<T>& member : members) {
+    Value value = member.get(subject);
+    if (!value.is_null() || !member.type.ends_with('!')) {
+      object[member.name] = std::move(value);
+    }
+  }
+  return object;
+}
+
+json::object object_with(json::object properties, json::array required) {
+  return {
+      {"type", "object"}, {"properties", std::move(properties)}, {"required", std::move(required)}};
+}
+
+template <class T, size_t Count>
+json::object describe(const Member<T> (&members)[Count]) {
+  json::object properties;
+  json::array required;
+  for (const Member<T>& member : members) {
+    const std::string_view type = member.type.substr(0, member.type.find_first_of("?!"));
+    json::object& schema = properties[member.name].emplace_object();
+    schema["type"] = member.type.ends_with('?') ? Value(json::array{type, "null"}) : Value(type);
+    if (type == "array" || type == "object") {
+      schema[type == "array" ? "items" : "additionalProperties"].emplace_object()["type"] =
+          "string";
+    }
+    if (!member.type.ends_with('!')) {
+      required.emplace_back(member.name);
+    }
+  }
+  return object_with(std::move(properties), std::move(required));
+}
+
+json::object holder_of(std::string_view name, json::object schema) {
+  json::object properties;
+  properties[name] = std::move(schema);
+  json::array required;
+  required.emplace_back(name);
+  return object_with(std::move(properties), std::move(required));
+}
+
+json::object list_schema(std::string_view name, std::string_view element) {
+  json::object schema{{"type", "array"}};
+  schema["items"].emplace_object()["$ref"] = cat("#/components/schemas/", element);
+  return holder_of(name, std::move(schema));
+}
+
+json::object with_property(json::object schema, std::string_view name, Value type) {
+  schema["properties"].as_object()[name].emplace_object()["type"] = std::move(type);
+  return schema;
+}
+
+}  // namespace
+
+json::object to_json(const Error& error) {
+  json::object wrapper;
+  wrapper["error"] = render(kError, error);
+  return wrapper;
+}
+
+json::object to_json(const SandboxView& sandbox) { return render(kSandbox, sandbox); }
+json::object to_json(const Finished& result) { return render(kResult, result); }
+json::object to_json(const protocol::ProcessState& process) { return render(kProcess, process); }
+json::object to_json(const Image& image) { return render(kImage, image); }
+
+json::object error_event(const Error& error) {
+  json::object line = to_json(error);
+  line["event"] = "error";
+  return line;
+}
+
+json::object answer_schemas() {
+  return {
+      {"Error", holder_of("error", describe(kError))},
+      {"Sandbox", describe(kSandbox)},
+      {"Sandboxes", with_property(list_schema("sandboxes", "Sandbox"), "next_cursor",
+                                  json::array{"string", "null"})},
+      {"Result", describe(kResult)},
+      {"Process", with_property(describe(kProcess), "replayed", "boolean")},
+      {"Processes", list_schema("processes", "Process")},
+      {"Image", describe(kImage)},
+      {"Images", list_schema("images", "Image")},
+  };
+}
+
+}  // namespace dsec::api::v1

@@ -1,0 +1,103 @@
+#include "api/v1/openapi.h"
+
+#include <boost/json/value.hpp>
+#include <cctype>
+
+#include "api/v1/answers.h"
+#include "api/v1/routes.h"
+
+namespace dsec::api::v1 {
+namespace {
+
+json::object content(std::string_view media_type, json::object schema) {
+  json::object types;
+  types[media_type].emplace_object()["schema"] = std::move(schema);
+  return types;
+}
+
+// `answer` is a schema's name, a media type, or empty.
+json::object response(std::string_view description, std::string_view answer) {
+  json::object described;
+  described["description"] = description;
+  if (answer.find('/') != std::string_view::npos) {
+    described["content"] = content(answer, {});
+  } else if (!answer.empty()) {
+    json::object reference;
+    reference["$ref"] = cat("#/components/schemas/", answer);
+    described["content"] = content(kJson, std::move(reference));
+  }
+  return described;
+}
+
+json::array parameters_of(const Route& route) {
+  json::array parameters;
+  const auto add = [&](std::string_view name, const char* place, bool required,
+                       json::object schema) {
+    parameters.push_back(
+        json::object{{"name", name}, {"in", place}, {"required", required}, {"schema", schema}});
+  };
+  for (const std::string_view part : split(route.path, '/')) {
+    if (part.starts_with('{')) {
+      add(part.substr(1, part.size() - 2), "path", true, json::object{{"type", "string"}});
+    }
+  }
+  if (route.query != nullptr) {
+    route.query([&](const Form& form) {
+      for (const Field& field : form) {
+        add(field.name, "query", field.required, schema_of(field));
+      }
+    });
+  }
+  return parameters;
+}
+
+json::object operation_of(const Route& route) {
+  json::object operation{{"summary", route.summary}, {"parameters", parameters_of(route)}};
+  if (route.body != nullptr) {
+    route.body([&](const Form& form) {
+      operation["requestBody"] = {{"required", true}, {"content", content(kJson, schema_of(form))}};
+    });
+  } else if (!route.raw_body.empty()) {
+    operation["requestBody"].emplace_object()["content"] = content(route.raw_body, {});
+  }
+  json::object& responses = operation["responses"].emplace_object();
+  responses[cat(route.status)] = response("Success.", route.answer);
+  if (route.status == 201) {
+    responses["200"] = response("It exists already, under this key.", route.answer);
+  }
+  responses["default"] = response("An error.", "Error");
+  return operation;
+}
+
+json::object make_document() {
+  json::object paths;
+  for (const Route& route : routes()) {
+    std::string method(route.method);
+    for (char& letter : method) {
+      letter = static_cast<char>(std::tolower(letter));
+    }
+    json::value& path = paths[route.path];
+    (path.is_null() ? path.emplace_object() : path.as_object())[method] = operation_of(route);
+  }
+  json::object components;
+  components["schemas"] = answer_schemas();
+  components["securitySchemes"].emplace_object()["key"] = {{"type", "http"}, {"scheme", "bearer"}};
+  json::object key;
+  key["key"].emplace_array();
+  json::array security;
+  security.push_back(std::move(key));
+  return {{"openapi", "3.1.0"},
+          {"info", {{"title", "dsec"}, {"version", DSEC_VERSION}}},
+          {"paths", std::move(paths)},
+          {"components", std::move(components)},
+          {"security", std::move(security)}};
+}
+
+}  // namespace
+
+const json::object& openapi_document() {
+  static const json::object document = make_document();
+  return document;
+}
+
+}  // namespace dsec::api::v1

@@ -1,0 +1,47 @@
+// The routes under /v1.
+#pragma once
+
+#include <algorithm>
+
+#include "api/route.h"
+
+namespace dsec::api::v1 {
+
+std::span<const Route> sandbox_routes();
+std::span<const Route> command_routes();
+std::span<const Route> process_routes();
+std::span<const Route> file_routes();
+std::span<const Route> image_routes();
+
+inline const std::vector<Route>& routes() {
+  static const std::vector<Route> all = [] {
+    std::vector<Route> joined;
+    for (const auto group :
+         {command_routes(), sandbox_routes(), process_routes(), file_routes(), image_routes()}) {
+      joined.insert(joined.end(), group.begin(), group.end());
+    }
+    return joined;
+  }();
+  return all;
+}
+
+constexpr Range kName{1, 256};
+constexpr Range kPath{1, 4095};
+constexpr Range kEnvSize{0, 64 * kKiB};
+
+inline Field step_field(std::string& step) {
+  return {"step", &step, "Makes the request safe to send again.", kName};
+}
+
+// NAME=VALUE, sorted.
+inline std::vector<std::string> as_entries(const std::map<std::string, std::string>& pairs) {
+  std::vector<std::string> entries;
+  entries.reserve(pairs.size());
+  for (const auto& [name, value] : pairs) {
+    entries.push_back(cat(name, "=", value));
+  }
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+}  // namespace dsec::api::v1

@@ -1,0 +1,167 @@
+#include "cli/config.h"
+
+#include <toml++/toml.h>
+
+#include <filesystem>
+#include <functional>
+
+#include "agent/protocol/startup.h"
+#include "os/file.h"
+
+namespace dsec::cli {
+namespace {
+
+// Stores a value, or says what it should have been.
+using Setter = std::function<std::string(const toml::node&)>;
+using Keys = std::map<std::string, Setter, std::less<>>;
+
+Setter text(std::string& target) {
+  return [&target](const toml::node& node) -> std::string {
+    target = node.value_exact<std::string>().value_or("");
+    return target.empty() || target.find('\0') != std::string::npos ? "a non-empty string in quotes"
+                                                                    : "";
+  };
+}
+
+Setter texts(std::vector<std::string>& target) {
+  return [&target](const toml::node& node) -> std::string {
+    const toml::array* list = node.as_array();
+    if (list == nullptr || (!list->empty() && !list->is_homogeneous<std::string>())) {
+      return "a list of strings";
+    }
+    for (const toml::node& element : *list) {
+      target.push_back(*element.value<std::string>());
+    }
+    return "";
+  };
+}
+
+Setter flag(bool& target) {
+  return [&target](const toml::node& node) -> std::string {
+    target = node.value_or(false);
+    return node.is_boolean() ? "" : "true or false";
+  };
+}
+
+// Stores the number times `unit`.
+template <class Number, class Target>
+Setter number(Target& target, Range range, Number unit = 1) {
+  return [&target, range, unit](const toml::node& node) -> std::string {
+    constexpr bool kWhole = std::is_integral_v<Number>;
+    const auto value = node.is_integer() || !kWhole ? node.value<double>() : std::nullopt;
+    if (!value || !(*value >= range.least && *value <= range.most)) {
+      return cat(kWhole ? "a whole number" : "a number", " from ", range.least, " to ", range.most);
+    }
+    target = static_cast<Number>(static_cast<Number>(*value) * unit);
+    return "";
+  };
+}
+
+Keys keys_of(Config& config) {
+  Defaults& defaults = config.node.defaults;
+  AdmissionPolicy& admission = config.node.admission;
+  ContainerOptions& container = config.container;
+  constexpr double kLastIdBase = UINT32_MAX - (kContainerSlots + 2.0) * protocol::kIdsPerSandbox;
+  return {
+      {"state_dir", text(config.node.state_directory)},
+      {"listen", text(config.listen)},
+      {"node", text(config.node.name)},
+      {"default_registry", text(config.node.registries.default_registry)},
+      {"insecure_registries", texts(config.node.registries.insecure_registries)},
+      {"defaults.memory_limit_mb", number<int64_t>(defaults.memory_limit_mb, kMemoryRange)},
+      {"defaults.cpu_cores_limit", number<double>(defaults.cpu_cores_limit, kCpuRange)},
+      {"defaults.disk_limit_mb", number<int64_t>(defaults.disk_limit_mb, kDiskRange)},
+      {"defaults.pids_limit", number<int64_t>(defaults.pids_limit, kPidsRange)},
+      {"defaults.ttl_running_stop", number<double>(defaults.ttl_running_stop, kTtlRange)},
+      {"admission.max_sandboxes", number<uint64_t>(admission.max_sandboxes, {1, 16'000})},
+      {"admission.max_queued", number<uint64_t>(admission.max_queued, {0, 1'000'000})},
+      {"admission.memory_reserve_mb",
+       number<uint64_t>(container.memory_reserve_bytes, {0, kMemoryRange.most}, kMiB)},
+      {"admission.disk_reserve_mb", number<uint64_t>(admission.disk_reserve_bytes, {0, 1e9}, kMiB)},
+      {"container.cgroup_parent", text(container.cgroup_parent)},
+      {"container.id_base", number<uint32_t>(container.id_base, {100'000, kLastIdBase})},
+      {"container.loop_devices", flag(container.loop_devices)},
+      {"container.warm_pool", number<unsigned>(container.warm_pool, {0, 256})},
+  };
+}
+
+// The known keys that start with `prefix`, without it.
+std::string keys_under(const Keys& keys, const std::string& prefix) {
+  std::string list;
+  for (const auto& [key, setter] : keys) {
+    if (key.starts_with(prefix)) {
+      list += cat(list.empty() ? "" : ", ", key.substr(prefix.size()));
+    }
+  }
+  return list;
+}
+
+Result<> apply(const toml::table& table, const std::string& prefix, const Keys& keys,
+               const std::string& origin) {
+  for (const auto& [name, node] : table) {
+    const std::string key = cat(prefix, name.str());
+    const std::string place = cat(origin, ", line ", node.source().begin.line, ": ");
+    if (const auto known = keys.find(key); known != keys.end()) {
+      if (const std::string wanted = known->second(node); !wanted.empty()) {
+        return fail(Code::invalid_request, place, key, " must be ", wanted);
+      }
+    } else if (node.is_table() && !keys_under(keys, key + ".").empty()) {
+      DSEC_CHECK(apply(*node.as_table(), key + ".", keys, origin));
+    } else {
+      return fail(Code::invalid_request, place, "unknown key ", quote(key), "; the keys here are ",
+                  keys_under(keys, prefix));
+    }
+  }
+  return {};
+}
+
+std::string host_name() {
+  char name[256] = {};
+  gethostname(name, sizeof name - 1);
+  return name;
+}
+
+}  // namespace
+
+Result<Config> parse_config(std::string_view text, const std::string& origin) {
+  if (text.find('\0') != std::string_view::npos || !is_utf8(text)) {
+    return fail(Code::invalid_request, origin, " is not UTF-8 text; save it as UTF-8");
+  }
+  toml::table table;
+  try {
+    table = toml::parse(text);
+  } catch (const toml::parse_error& error) {
+    return fail(Code::invalid_request, origin, ", line ", error.source().begin.line,
+                ": not valid TOML: ", error.description());
+  }
+  Config config;
+  DSEC_CHECK(apply(table, "", keys_of(config), origin));
+  const std::string& parent = config.container.cgroup_parent;
+  if (!parent.empty() && (!parent.starts_with('/') || parent.find("..") != std::string::npos)) {
+    return fail(
+        Code::invalid_request, origin,
+        ": container.cgroup_parent must be a cgroup's path from its root, such as /dsec.slice");
+  }
+  return config;
+}
+
+Result<Config> load_config(const ServeOptions& options) {
+  DSEC_TRY(text, options.config ? read_file(AT_FDCWD, *options.config, 64 * kKiB) : std::string());
+  DSEC_TRY(config, parse_config(text, options.config.value_or("")));
+  config.listen = options.listen.value_or(config.listen);
+  config.node.name =
+      options.node.value_or(config.node.name.empty() ? host_name() : config.node.name);
+
+  const std::string given = options.state_dir.value_or(config.node.state_directory);
+  std::error_code error;
+  const auto path =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(given, error), error);
+  if (error || given.empty()) {
+    return fail(Code::invalid_request, "state directory ", quote(given), ": ", error.message());
+  }
+  config.node.state_directory = (path / "").parent_path();
+  config.container.state_directory = config.node.state_directory;
+  return std::move(config);
+}
+
+}  // namespace dsec::cli

@@ -1,0 +1,22 @@
+// The server's settings: defaults, then the TOML file, then flags.
+#pragma once
+
+#include "backend/container/container_backend.h"
+#include "cli/server_commands.h"
+#include "node/node.h"
+
+namespace dsec::cli {
+
+struct Config {
+  std::string listen = "127.0.0.1:7420";
+  NodeOptions node{.state_directory = "/var/lib/dsec"};
+  ContainerOptions container;
+};
+
+// `origin` names the text in messages.
+Result<Config> parse_config(std::string_view text, const std::string& origin);
+
+// The state directory comes back absolute, with links resolved.
+Result<Config> load_config(const ServeOptions& options);
+
+}  // namespace dsec::cli

@@ -1,0 +1,119 @@
+// dsec serve: wires the parts together, and runs them.
+#include <malloc.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+#include <csignal>
+
+#include "api/api.h"
+#include "backend/container/checks.h"
+#include "base/crypto.h"
+#include "base/log.h"
+#include "cli/config.h"
+#include "cli/server_lock.h"
+#include "os/file.h"
+
+namespace dsec::cli {
+namespace {
+
+void prepare_process() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGCHLD, SIG_DFL);
+  umask(022);
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  descriptors.rlim_cur = descriptors.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &descriptors);
+  // Large bodies go back to the kernel when freed, while streamed pieces reuse the heap.
+  mallopt(M_MMAP_THRESHOLD, kMiB);
+  mallopt(M_TRIM_THRESHOLD, 4 * kMiB);
+}
+
+Result<> require_support(const std::string& state_directory) {
+  for (const Check& check : check_container_support(state_directory)) {
+    if (check.verdict == Check::Verdict::failed) {
+      return fail(Code::unsupported, check.name, ": ", check.detail,
+                  " (\"dsec doctor\" lists all checks)");
+    }
+  }
+  return {};
+}
+
+// Others may pass through to a client.json that is theirs, and read nothing else.
+Result<ServerLock> claim_state_directory(const std::string& directory) {
+  DSEC_CHECK(make_directories(AT_FDCWD, directory, 0755));
+  DSEC_TRY(lock, ServerLock::open(directory));
+  if (!lock.try_take()) {
+    return fail(Code::invalid_request, "another server (pid ", lock.holder(), ") is using ",
+                directory, "; stop it, or give another --state-dir");
+  }
+  for (const char* name : {"/node", "/images", "/containers"}) {
+    DSEC_TRY(folder, ensure_directory(AT_FDCWD, directory + name, 0700));
+    DSEC_SYS(fchmod(folder.get(), 0700), "close ", directory, name);
+  }
+  unlink((directory + "/client.json").c_str());
+  return std::move(lock);
+}
+
+Result<std::string> load_api_key(const std::string& directory) {
+  const std::string path = directory + "/api_key";
+  const auto stored = read_file(AT_FDCWD, path, kKiB);
+  if (stored && !trim(*stored).empty()) {
+    return std::string(trim(*stored));
+  }
+  if (!stored && stored.error().os_error != ENOENT) {
+    return Failure(stored.error());
+  }
+  const std::string key = "e2b_" + random_hex(20);
+  DSEC_CHECK(replace_file(AT_FDCWD, path, key + "\n", 0600));
+  return key;
+}
+
+std::optional<uint32_t> id_from_sudo(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? std::nullopt : parse_number<uint32_t>(text);
+}
+
+// Clients take the file's appearance to mean that the server is ready, so it appears whole.
+Result<> announce(const std::string& directory, const std::string& url,
+                  const std::string& api_key) {
+  const boost::json::object settings{{"url", url}, {"api_key", api_key}};
+  const std::string draft = directory + "/node/client.json";
+  DSEC_CHECK(replace_file(AT_FDCWD, draft, boost::json::serialize(settings) + "\n", 0600));
+  if (const auto uid = id_from_sudo("SUDO_UID")) {
+    DSEC_SYS(chown(draft.c_str(), *uid, id_from_sudo("SUDO_GID").value_or(0)),
+             "give away client.json");
+  }
+  DSEC_SYS(rename(draft.c_str(), (directory + "/client.json").c_str()), "write client.json");
+  return {};
+}
+
+Result<> run_server(const ServeOptions& options) {
+  DSEC_TRY(config, load_config(options));
+  const std::string& directory = config.node.state_directory;
+  DSEC_CHECK(require_support(directory));
+  prepare_process();
+  DSEC_TRY(lock, claim_state_directory(directory));
+  std::ignore = lock;
+  DSEC_TRY(server, http::Server::listen(config.listen));
+  DSEC_TRY(api_key, load_api_key(directory));
+  DSEC_TRY(backend, open_container_backend(config.container));
+  DSEC_TRY(node, Node::open(config.node, *backend));
+
+  spawn(server->serve(api::make_handlers(*node, api_key)));
+  DSEC_CHECK(announce(directory, server->url(), api_key));
+  log_info("serving ", server->url(), " from ", directory);
+  run_loop(stop_signal());
+
+  // Everything is made to survive kill -9, so stopping needs no other path.
+  log_info("stopping; sandboxes keep running until \"dsec down\"");
+  _exit(0);
+}
+
+}  // namespace
+
+int serve(const ServeOptions& options) { return report_failure(run_server(options)); }
+
+}  // namespace dsec::cli

@@ -1,0 +1,131 @@
+#include "node/admission.h"
+
+#include "base/scope_exit.h"
+
+namespace dsec {
+namespace {
+
+constexpr uint64_t kLeastFreeMemory = 32 * kMiB;
+constexpr unsigned kMostTearingDown = 64;
+
+}  // namespace
+
+std::string shortage(uint64_t request_bytes, const Load& load, const AdmissionPolicy& policy) {
+  if (load.sandboxes >= policy.max_sandboxes) {
+    return cat("it holds its limit of ", policy.max_sandboxes,
+               " sandboxes (admission.max_sandboxes)");
+  }
+  if (request_bytes > 0 && load.requested_bytes + request_bytes > load.memory.capacity_bytes) {
+    return cat(load.requested_bytes / kMiB, " of its ", load.memory.capacity_bytes / kMiB,
+               " MiB of memory are reserved by memory_request_mb");
+  }
+  if (load.memory.free_bytes < std::max(request_bytes, kLeastFreeMemory)) {
+    return cat("only ", load.memory.free_bytes / kMiB, " MiB of its memory are free");
+  }
+  if (load.disk_free_bytes < policy.disk_reserve_bytes) {
+    return cat("only ", load.disk_free_bytes / kMiB,
+               " MiB of its disk are free (admission.disk_reserve_mb)");
+  }
+  return {};
+}
+
+Task<Result<>> Gate::pass(const Obstacle& obstacle, Deadline deadline, const Abandoned& abandoned) {
+  const auto place = queue_.emplace(queue_.end());
+  const ScopeExit leave([&] {
+    queue_.erase(place);
+    poke();
+  });
+  for (bool waited = false;; waited = true) {
+    if (waited && abandoned()) {
+      co_return fail(Code::no_capacity, "the client left while its create was queued");
+    }
+    const bool first = place == queue_.begin();
+    if (first) {
+      last_obstacle_ = obstacle();
+      if (last_obstacle_.empty()) {
+        co_return ok();
+      }
+    }
+    // With nothing in the way, those ahead are already on their way through.
+    if (Clock::now() >= deadline && !last_obstacle_.empty()) {
+      co_return fail(Code::no_capacity, "the node is full: ", last_obstacle_,
+                     "; delete sandboxes, or raise wait_s");
+    }
+    // Memory and disk come free without telling anyone, so the first in line keeps looking.
+    const Deadline look_again = after(first ? 100ms : 1000ms);
+    place->clear();
+    co_await place->wait(Clock::now() < deadline ? std::min(deadline, look_again) : look_again);
+  }
+}
+
+void Gate::poke() {
+  if (!queue_.empty()) {
+    queue_.front().set();
+  }
+}
+
+Admission::Admission(AdmissionPolicy policy, Backend& backend,
+                     std::function<uint64_t()> disk_free_bytes)
+    : policy_(policy), backend_(backend), disk_free_bytes_(std::move(disk_free_bytes)) {}
+
+Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
+                                const Abandoned& abandoned) {
+  if (const uint64_t capacity = backend_.memory().capacity_bytes; request_bytes > capacity) {
+    co_return fail(Code::invalid_request, "memory_request_mb is more than the ", capacity / kMiB,
+                   " MiB that this node has for all sandboxes; lower it");
+  }
+  const Gate::Obstacle lack_of_room = [&] {
+    const Load load{sandboxes_, requested_bytes_, backend_.memory(), disk_free_bytes_()};
+    return shortage(request_bytes, load, policy_);
+  };
+  if (room_.waiting() >= policy_.max_queued) {
+    if (const std::string lack = lack_of_room(); room_.waiting() > 0 || !lack.empty()) {
+      co_return fail(Code::no_capacity, "the node is full, and ", room_.waiting(),
+                     " creates are queued (admission.max_queued)", lack.empty() ? "" : ": ", lack);
+    }
+  }
+  DSEC_CO_CHECK(co_await room_.pass(lack_of_room, deadline, abandoned));
+  occupy(request_bytes);
+
+  // This wait ends as fast as the node can work, so wait_s does not cut it short.
+  const Gate::Obstacle backlog = [&]() -> std::string {
+    const bool behind = starting_ >= backend_.parallelism() || tearing_down_ >= kMostTearingDown;
+    return behind ? "it is behind with starts and teardowns" : "";
+  };
+  const auto turn = co_await turn_.pass(backlog, std::max(deadline, after(10min)), abandoned);
+  if (turn) {
+    ++starting_;
+  } else {
+    release(request_bytes);
+  }
+  co_return turn;
+}
+
+void Admission::started() {
+  --starting_;
+  turn_.poke();
+}
+
+void Admission::occupy(uint64_t request_bytes) {
+  ++sandboxes_;
+  requested_bytes_ += request_bytes;
+}
+
+void Admission::release(uint64_t request_bytes) {
+  --sandboxes_;
+  requested_bytes_ -= request_bytes;
+  room_.poke();
+}
+
+void Admission::tear_down(std::shared_ptr<Instance> instance) {
+  ++tearing_down_;
+  spawn(destroy(std::move(instance)));
+}
+
+Task<> Admission::destroy(std::shared_ptr<Instance> instance) {
+  co_await backend_.destroy(std::move(instance));
+  --tearing_down_;
+  turn_.poke();
+}
+
+}  // namespace dsec

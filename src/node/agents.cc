@@ -1,0 +1,56 @@
+#include "node/agents.h"
+
+#include "base/log.h"
+
+namespace dsec {
+
+Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view request,
+                                     size_t largest_answer) {
+  if (!sandbox->running()) {
+    co_return Failure(sandbox->gone());
+  }
+  auto socket = sandbox->instance->connect();
+  if (!socket) {
+    const int reason = socket.error().os_error;
+    if (reason != ECONNREFUSED && reason != ENOENT) {
+      co_return fail(Code::no_capacity,
+                     "the server cannot reach the sandbox now: ", std::strerror(reason),
+                     "; try again");
+    }
+    co_await sandboxes_.stop(sandbox, StopReason::crashed);
+    co_return Failure(sandbox->gone());
+  }
+  AgentLink link(std::move(*socket), largest_answer);
+  if (auto sent = co_await link.send(request); !sent) {
+    co_return Failure(co_await explain(sandbox, sent.error()));
+  }
+  co_return link;
+}
+
+Task<Error> Agents::explain(SandboxPtr sandbox, Error error) {
+  if (error.os_error == 0) {
+    co_return error;
+  }
+  if (sandbox->running()) {
+    log_warning("the agent of sandbox ", sandbox->record.id, " failed: ", error.message);
+    co_await sandboxes_.stop(sandbox, StopReason::crashed);
+  }
+  co_return sandbox->gone(Executed::unknown);
+}
+
+Task<Error> Agents::explain_transfer(SandboxPtr sandbox, Error error) {
+  if (error.os_error == 0) {
+    co_return error;
+  }
+  const std::string probe = wire::encode(protocol::List{});
+  auto answer = co_await call<protocol::Processes>(sandbox, probe);
+  if (!answer) {
+    answer.error().executed = Executed::unknown;
+    co_return answer.error();
+  }
+  co_return Error{Code::transfer_interrupted,
+                  "the sandbox killed or stalled the transfer, or has no memory left for it",
+                  Executed::unknown};
+}
+
+}  // namespace dsec

@@ -1,0 +1,42 @@
+// Reaching a sandbox's agent, and deciding what a broken link means.
+#pragma once
+
+#include "backend/agent_link.h"
+#include "node/sandboxes.h"
+
+namespace dsec {
+
+// How long an agent may take over anything that waits for no command.
+constexpr Duration kAgentPatience = 60s;
+
+class Agents {
+ public:
+  explicit Agents(Sandboxes& sandboxes) : sandboxes_(sandboxes) {}
+
+  // Connects and sends a frame made by wire::encode.
+  Task<Result<AgentLink>> open(SandboxPtr sandbox, std::string_view request,
+                               size_t largest_answer = 2 * protocol::kLargestChunk);
+
+  // One request and its one answer.
+  template <class Answer>
+  Task<Result<Answer>> call(SandboxPtr sandbox, std::string_view request) {
+    DSEC_CO_TRY(link, co_await open(sandbox, request));
+    auto answer = co_await link.template expect<Answer>(after(kAgentPatience));
+    if (!answer) {
+      co_return Failure(co_await explain(sandbox, answer.error()));
+    }
+    co_return answer;
+  }
+
+  // An error that the agent reported passes through. One of the link means that the sandbox has
+  // stopped or that its agent is dead, stuck or talking nonsense; it is then declared lost.
+  Task<Error> explain(SandboxPtr sandbox, Error error);
+
+  // The same for a transfer, whose other end is a process that the sandbox itself can kill.
+  Task<Error> explain_transfer(SandboxPtr sandbox, Error error);
+
+ private:
+  Sandboxes& sandboxes_;
+};
+
+}  // namespace dsec

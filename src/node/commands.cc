@@ -1,0 +1,186 @@
+#include "node/commands.h"
+
+#include <algorithm>
+
+#include "base/crypto.h"
+
+namespace dsec {
+namespace {
+
+using protocol::Outcome;
+
+Failure nonsense() {
+  return Failure(
+      Error{Code::internal, "the agent's answer makes no sense", Executed::unknown, EPROTO});
+}
+
+Result<protocol::Processes> vetted(protocol::Processes processes, bool exactly_one) {
+  const auto known = [](const auto& state) { return state.outcome <= Outcome::out_of_memory; };
+  if ((exactly_one && processes.all.size() != 1) || !std::ranges::all_of(processes.all, known)) {
+    return nonsense();
+  }
+  return processes;
+}
+
+std::string fingerprint_of(const protocol::Run& request) {
+  Sha256 hash;
+  hash.update(cat("command ", request.shell.size(), " ", request.input.size(), " "));
+  hash.update(request.shell);
+  hash.update(request.input);
+  hash.update(wire::encode_fields(request.program));
+  return hash.finish();
+}
+
+template <class T>
+Result<Stepped<T>> unpack(const StepResult& result) {
+  Stepped<T> stepped{{}, result.index, result.replayed};
+  if (!wire::decode_fields(result.bytes, stepped.value)) {
+    return fail(Code::internal, "a stored answer is damaged");
+  }
+  return stepped;
+}
+
+}  // namespace
+
+Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
+  const auto frame = co_await link_.receive(deadline);
+  if (!frame && frame.error().os_error == ETIMEDOUT) {
+    co_return Item();
+  }
+  const auto item = frame.and_then([](const wire::Frame& received) -> Result<Item> {
+    if (wire::holds<protocol::Output>(received)) {
+      return AgentLink::read<protocol::Output>(received);
+    }
+    DSEC_TRY(processes, AgentLink::read<protocol::Processes>(received));
+    DSEC_TRY(ended, vetted(processes, true));
+    return ended.all[0];
+  });
+  if (!item) {
+    co_return Failure(co_await agents_.explain(sandbox_, item.error()));
+  }
+  co_return item;
+}
+
+Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, protocol::Run& request,
+                                                        const std::string& step) {
+  std::optional<AgentLink> link;
+  const StepRequest step_request{step, step.empty() ? "" : fingerprint_of(request), true,
+                                 std::chrono::milliseconds(request.timeout_ms)};
+  const Steps::Action action = [&](uint64_t index) {
+    request.token = step.empty() ? 0 : index + 1;
+    return execute(sandbox, request, link);
+  };
+  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
+  if (link && result.stored) {
+    const std::string forget = wire::encode(protocol::Forget{});
+    co_await link->send(forget);
+  }
+  co_return unpack<protocol::Finished>(result);
+}
+
+Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request,
+                                       std::optional<AgentLink>& link) {
+  co_await disk_.before_work(sandbox);
+  const Deadline began = Clock::now();
+  const std::string frame = wire::encode(request);
+  DSEC_CO_TRY(opened, co_await agents_.open(sandbox, frame, 2 * kLargestOutput + kMiB));
+  link = std::move(opened);
+
+  auto answer = co_await await_result(sandbox, request, *link);
+  auto result = answer.and_then(AgentLink::read<protocol::Finished>);
+  if (result && result->outcome > Outcome::out_of_memory) {
+    result = nonsense();
+  }
+  if (!result) {
+    co_return Failure(co_await agents_.explain(sandbox, result.error()));
+  }
+  // What the stop did to the command is not the command's own result.
+  if (!sandbox->running()) {
+    co_return Failure(sandbox->gone(Executed::yes));
+  }
+  DSEC_CO_CHECK(check_cause(*sandbox, *result, began));
+  co_return Answer{std::move(answer->payload)};
+}
+
+// The agent keeps the deadline. If it does not, it is broken, and the sandbox is ended from here.
+Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const protocol::Run& request,
+                                                 AgentLink& link) {
+  // Behind other commands of its shell it may wait any time, so long as the agent answers.
+  while (!request.shell.empty()) {
+    auto frame = co_await link.receive(after(kAgentPatience));
+    if (frame && wire::holds<protocol::Began>(*frame)) {
+      break;
+    }
+    if (frame || frame.error().os_error != ETIMEDOUT) {
+      co_return frame;
+    }
+    const std::string probe = wire::encode(protocol::List{});
+    co_await agents_.call<protocol::Processes>(sandbox, probe);
+  }
+  co_return co_await link.receive(
+      after(std::chrono::milliseconds(request.timeout_ms) + kAgentPatience));
+}
+
+// A failure that the node caused must not reach the caller as the command's own.
+Result<> Commands::check_cause(const Sandbox& sandbox, const protocol::Finished& result,
+                               Deadline began) {
+  if (result.exit_code == 0) {
+    return {};
+  }
+  const bool memory = (result.outcome == Outcome::out_of_memory || result.oom_kills > 0) &&
+                      !sandbox.instance->has_hit_memory_limit();
+  if (!memory && !disk_.node_was_full(sandbox, began)) {
+    return {};
+  }
+  return Failure(
+      Error{Code::node_exhausted,
+            cat("the command failed while the node was out of ", memory ? "memory" : "disk",
+                ", though the sandbox was within its limit; run fewer sandboxes at once"),
+            Executed::yes});
+}
+
+Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox,
+                                                              protocol::Start request,
+                                                              const std::string& step) {
+  const std::string frame = wire::encode(request);
+  request.timeout_ms = 0;
+  const StepRequest step_request{step, sha256_hex(wire::encode(request))};
+  const Steps::Action action = [&](uint64_t) -> Task<Result<Answer>> {
+    co_await disk_.before_work(sandbox);
+    DSEC_CO_TRY(answer, co_await agents_.call<protocol::Processes>(sandbox, frame));
+    DSEC_CO_TRY(started, vetted(answer, true));
+    co_return Answer{wire::encode_fields(started.all[0])};
+  };
+  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
+  co_return unpack<protocol::ProcessState>(result);
+}
+
+Task<Result<std::vector<protocol::ProcessState>>> Commands::list(SandboxPtr sandbox) {
+  const std::string request = wire::encode(protocol::List{});
+  DSEC_CO_TRY(answer, co_await agents_.call<protocol::Processes>(sandbox, request));
+  DSEC_CO_TRY(processes, vetted(answer, false));
+  co_return processes.all;
+}
+
+Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch request) {
+  const Busy busy(sandbox);
+  const std::string frame = wire::encode(request);
+  DSEC_CO_TRY(link, co_await agents_.open(sandbox, frame));
+  if (auto found = co_await link.expect<protocol::Done>(after(kAgentPatience)); !found) {
+    co_return Failure(co_await agents_.explain(sandbox, found.error()));
+  }
+  co_return OutputStream(agents_, sandbox, std::move(link));
+}
+
+Task<Result<bool>> Commands::control(SandboxPtr sandbox, const std::string& request,
+                                     const std::string& step) {
+  const StepRequest step_request{step, sha256_hex(request)};
+  const Steps::Action action = [&](uint64_t) -> Task<Result<Answer>> {
+    DSEC_CO_CHECK(co_await agents_.call<protocol::Done>(sandbox, request));
+    co_return Answer();
+  };
+  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
+  co_return result.replayed;
+}
+
+}  // namespace dsec

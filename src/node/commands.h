@@ -1,0 +1,65 @@
+// Commands and background processes in a sandbox.
+#pragma once
+
+#include "node/disk_guard.h"
+#include "node/steps.h"
+
+namespace dsec {
+
+constexpr uint64_t kLargestOutput = 16 * kMiB;
+
+template <class T>
+struct Stepped {
+  T value;
+  uint64_t index = 0;
+  bool replayed = false;
+};
+
+// A background process's output, as it comes.
+class OutputStream {
+ public:
+  // Nothing, if there was silence until the deadline.
+  using Item = std::variant<std::monostate, protocol::Output, protocol::ProcessState>;
+
+  OutputStream(Agents& agents, SandboxPtr sandbox, AgentLink link)
+      : agents_(agents), sandbox_(std::move(sandbox)), link_(std::move(link)) {}
+
+  Task<Result<Item>> next(Deadline deadline);
+
+ private:
+  Agents& agents_;
+  SandboxPtr sandbox_;
+  AgentLink link_;
+};
+
+class Commands {
+ public:
+  Commands(Agents& agents, Steps& steps, DiskGuard& disk)
+      : agents_(agents), steps_(steps), disk_(disk) {}
+
+  // Fills in the request's token.
+  Task<Result<Stepped<protocol::Finished>>> run(SandboxPtr sandbox, protocol::Run& request,
+                                                const std::string& step);
+
+  Task<Result<Stepped<protocol::ProcessState>>> start(SandboxPtr sandbox, protocol::Start request,
+                                                      const std::string& step);
+  Task<Result<std::vector<protocol::ProcessState>>> list(SandboxPtr sandbox);
+  Task<Result<OutputStream>> watch(SandboxPtr sandbox, protocol::Watch request);
+
+  // Sends an encoded Input, Signal, Resize or Kill. Gives whether it was a replay.
+  Task<Result<bool>> control(SandboxPtr sandbox, const std::string& request,
+                             const std::string& step);
+
+ private:
+  Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request,
+                               std::optional<AgentLink>& link);
+  Task<Result<wire::Frame>> await_result(SandboxPtr sandbox, const protocol::Run& request,
+                                         AgentLink& link);
+  Result<> check_cause(const Sandbox& sandbox, const protocol::Finished& result, Deadline began);
+
+  Agents& agents_;
+  Steps& steps_;
+  DiskGuard& disk_;
+};
+
+}  // namespace dsec

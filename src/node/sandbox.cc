@@ -1,0 +1,50 @@
+#include "node/sandbox.h"
+
+namespace dsec {
+
+std::string_view name_of(State state) {
+  constexpr std::string_view kNames[] = {"starting", "running", "stopped", "lost"};
+  return kNames[static_cast<size_t>(state)];
+}
+
+std::string_view name_of(StopReason reason) {
+  constexpr std::string_view kNames[] = {"",         "deleted", "idle_ttl", "disk_limit",
+                                         "shutdown", "crashed", "node_lost"};
+  return kNames[static_cast<size_t>(reason)];
+}
+
+// Whatever the caller and the sandbox did not bring about is a loss, and so a platform fault.
+State state_after(StopReason reason) {
+  const bool lost = reason == StopReason::crashed || reason == StopReason::node_lost;
+  return lost ? State::lost : State::stopped;
+}
+
+Error Sandbox::gone(Executed executed) const {
+  const bool platform = record.state == State::lost || record.stop_reason == StopReason::shutdown;
+  return {platform ? Code::sandbox_lost : Code::sandbox_stopped,
+          cat("sandbox ", record.id, " is ", name_of(record.state), " (",
+              name_of(record.stop_reason), "); create a new one"),
+          executed};
+}
+
+std::string_view first_difference(const Shape& left, const Shape& right) {
+  const std::pair<std::string_view, bool> fields[] = {
+      {"image", left.image == right.image},
+      {"env", left.env == right.env},
+      {"workdir", left.workdir == right.workdir},
+      {"init_user", left.user == right.user},
+      {"memory_limit_mb", left.memory_limit_mb == right.memory_limit_mb},
+      {"memory_request_mb", left.memory_request_mb == right.memory_request_mb},
+      {"cpu_cores_limit", left.cpu_millis == right.cpu_millis},
+      {"disk_limit_mb", left.disk_limit_mb == right.disk_limit_mb},
+      {"pids_limit", left.pids_limit == right.pids_limit},
+  };
+  for (const auto& [name, same] : fields) {
+    if (!same) {
+      return name;
+    }
+  }
+  return {};
+}
+
+}  // namespace dsec

@@ -1,0 +1,85 @@
+// The node's stored state: sandboxes, and the steps of each.
+//
+// A commit survives the death of the server. It is not synced, so the machine's death may lose
+// the last few; that ends every sandbox too.
+#pragma once
+
+#include <atomic>
+
+#include "async/workers.h"
+#include "node/database.h"
+#include "node/sandbox.h"
+
+namespace dsec {
+
+struct ListFilter {
+  std::optional<std::string> job;
+  std::optional<std::string> key;
+  std::optional<State> state;
+  std::vector<std::string> labels;
+  int64_t after_serial = 0;
+  size_t limit = 100;
+};
+
+struct StoredStep {
+  uint64_t index = 0;
+  std::string fingerprint;
+  std::optional<std::string> answer;
+};
+
+struct Survivor {
+  Record record;
+  History history;
+  int64_t busy_until_ms = 0;  // When its last unanswered command times out.
+};
+
+// The plain methods block. While the loop runs, call them only from a job given to run().
+class StateStore {
+ public:
+  static Result<std::unique_ptr<StateStore>> open(const std::string& directory);
+
+  template <class Job>
+  auto run(Job& job) {
+    return writer_.run(job);
+  }
+
+  // Gives the serial.
+  Result<int64_t> insert(const Record& record);
+  Result<> mark_stopped(int64_t serial, StopReason reason);
+  Result<std::optional<Record>> find_by_id(std::string_view id);
+  Result<std::optional<Record>> find_by_key(std::string_view job, std::string_view key);
+  Result<std::vector<Record>> list(const ListFilter& filter);
+  Result<std::vector<Survivor>> running();
+
+  Result<std::optional<StoredStep>> find_step(int64_t serial, std::string_view step);
+  Result<> begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
+                      int64_t busy_until_ms);
+  // `size` also counts what the answer keeps in a file.
+  Result<> finish_step(int64_t serial, std::string_view step, std::string_view answer,
+                       uint64_t size);
+  Result<> drop_step(int64_t serial, std::string_view step);
+  // For a command without a step, which leaves only its place in the history.
+  Result<> count_entries(int64_t serial, uint64_t next_index);
+
+  // Forgets a few sandboxes that stopped before then, with their steps. Gives how many.
+  Result<size_t> forget_stopped_before(int64_t unix_ms);
+
+  // Where large answers go, relative to directory().
+  static std::string answer_folder(int64_t serial) { return cat("answers/", serial); }
+  int directory() const { return directory_.get(); }
+
+ private:
+  Result<> select(const std::string& condition, std::initializer_list<SqlValue> values,
+                  const std::function<bool(Record)>& visit);
+  void keep_log_short(int pages);
+
+  Fd directory_;
+  std::unique_ptr<Database> database_;
+  std::unique_ptr<Database> checkpoint_database_;
+  std::atomic<bool> checkpointing_ = false;
+  int checkpoint_at_ = 0;
+  Workers checkpointer_{"dsec-checkpoint", 1};
+  Workers writer_{"dsec-state", 1};
+};
+
+}  // namespace dsec

@@ -1,0 +1,146 @@
+#include "node/steps.h"
+
+#include "agent/protocol/messages.h"
+#include "base/log.h"
+#include "base/scope_exit.h"
+
+namespace dsec {
+namespace {
+
+// A stored answer starts with one of these.
+constexpr char kSucceeded = '+';
+constexpr char kFailed = '-';
+
+constexpr uint64_t kRowCost = 512;
+
+Failure interrupted(const std::string& step) {
+  return Failure(Error{Code::step_interrupted,
+                       cat("step ", quote(step), " started and has no trustworthy result; it will ",
+                           "not run again in this sandbox"),
+                       Executed::unknown});
+}
+
+Result<StepResult> replay(StoredStep step) {
+  std::string& answer = *step.answer;
+  if (answer.starts_with(kSucceeded)) {
+    return StepResult{std::move(answer.erase(0, 1)), step.index, true, true};
+  }
+  protocol::Failed failure;
+  wire::decode_fields(std::string_view(answer).substr(1), failure);
+  return Failure(Error{failure.code, failure.message, failure.executed});
+}
+
+}  // namespace
+
+Failure diverged(const std::string& step) {
+  return fail(Code::step_diverged, "step ", quote(step),
+              " was first sent with another request; repeat that one exactly, or use a new step");
+}
+
+Task<Result<StepResult>> Steps::perform(SandboxPtr sandbox, const StepRequest& request,
+                                        const Action& action) {
+  const Busy busy(sandbox);
+  if (request.name.empty()) {
+    co_return co_await perform_alone(sandbox, request, action);
+  }
+  const auto key = std::make_pair(sandbox->record.serial, request.name);
+  while (in_flight_.contains(key)) {
+    const auto other = in_flight_[key];
+    if (other->fingerprint != request.fingerprint) {
+      co_return diverged(request.name);
+    }
+    co_await other->ended.wait();
+  }
+  const auto ours = in_flight_[key] = std::make_shared<InFlight>();
+  ours->fingerprint = request.fingerprint;
+  const ScopeExit release([&] {
+    ours->ended.set();
+    in_flight_.erase(key);
+  });
+  co_return co_await perform_alone(sandbox, request, action);
+}
+
+Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequest& request,
+                                              const Action& action) {
+  const auto gone = sandbox->running() ? std::nullopt : std::optional(sandbox->gone());
+  const auto begin_step = [&] { return begin(*sandbox, request, gone); };
+  DSEC_CO_TRY(turn, co_await store_.run(begin_step));
+  if (turn.step.answer) {
+    co_return replay(std::move(turn.step));
+  }
+  if (!turn.is_new && !request.rejoinable) {
+    co_return interrupted(request.name);
+  }
+
+  auto answer = co_await action(turn.step.index);
+  if (!answer && !turn.is_new) {
+    // This attempt's failure says nothing of whether the first one ran.
+    co_return sandbox->running() ? Failure(answer.error()) : interrupted(request.name);
+  }
+  bool stored = false;
+  if (!request.name.empty()) {
+    const auto finish_step = [&] { return finish(*sandbox, request.name, answer); };
+    const auto finished = co_await store_.run(finish_step);
+    stored = finished.has_value();
+    if (!stored) {
+      log_warning("step ", quote(request.name), " was not stored: ", finished.error().message);
+    }
+  }
+  if (!answer) {
+    co_return Failure(std::move(answer.error()));
+  }
+  co_return StepResult{std::move(answer->bytes), turn.step.index, !turn.is_new, stored};
+}
+
+// On the store's thread.
+Result<Steps::Turn> Steps::begin(Sandbox& sandbox, const StepRequest& request,
+                                 const std::optional<Error>& gone) {
+  const int64_t serial = sandbox.record.serial;
+  if (!request.name.empty()) {
+    DSEC_TRY(found, store_.find_step(serial, request.name));
+    if (found && found->fingerprint != request.fingerprint) {
+      return diverged(request.name);
+    }
+    if (found) {
+      return Turn{std::move(*found), false};
+    }
+  }
+  if (gone) {
+    return Failure(*gone);
+  }
+  History& history = sandbox.history;
+  Turn turn{{history.next_index, request.fingerprint}};
+  if (request.name.empty()) {
+    DSEC_CHECK(store_.count_entries(serial, history.next_index + 1));
+  } else if (history.stored_bytes >= kHistoryLimit) {
+    return fail(Code::too_large, "this sandbox's stored answers have reached ",
+                kHistoryLimit / kMiB,
+                " MiB, so it takes no new steps; use a new sandbox, and a lower max_output_bytes");
+  } else {
+    DSEC_CHECK(
+        store_.begin_step(serial, request.name, turn.step, unix_millis() + request.longest / 1ms));
+  }
+  ++history.next_index;
+  return turn;
+}
+
+// On the store's thread.
+Result<> Steps::finish(Sandbox& sandbox, const std::string& name, const Result<Answer>& answer) {
+  const int64_t serial = sandbox.record.serial;
+  if (!answer && answer.error().executed == Executed::no) {
+    return store_.drop_step(serial, name);
+  }
+  if (!answer && answer.error().executed == Executed::unknown &&
+      traits(answer.error().code).platform_fault) {
+    return {};  // It stays without an answer, which is what step_interrupted reports.
+  }
+  const std::string bytes = answer
+                                ? kSucceeded + answer->bytes
+                                : kFailed + wire::encode_fields(protocol::failed(answer.error()));
+  const uint64_t size = kRowCost + bytes.size() + (answer ? answer->bytes_in_file : 0);
+  DSEC_CHECK(store_.finish_step(serial, name, bytes, size));
+  sandbox.history.stored_bytes += size;
+  return {};
+}
+
+}  // namespace dsec
