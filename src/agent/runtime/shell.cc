@@ -83,8 +83,11 @@ Result<Fd> Shell::make_fifo(const char* name, int flags) const {
 // Gives the old leaf, with everything but the shell still in it.
 Result<Leaf> Shell::move_to_new_leaf() {
   DSEC_TRY(leaf, workload_.take_leaf());
-  // This fails only if the shell has just died, which the loop will hear of.
-  std::ignore = leaf.move_in(process_->child.pid());
+  // If the shell has just died, the loop will hear of it.
+  if (auto moved = leaf.move_in(process_->child.pid()); !moved && moved.error().os_error != ESRCH) {
+    workload_.give_back(std::move(leaf));
+    return Failure(moved.error());
+  }
   return std::exchange(process_->child.leaf(), std::move(leaf));
 }
 

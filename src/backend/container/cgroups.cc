@@ -194,9 +194,10 @@ Result<std::vector<Fd>> CgroupTree::create(const std::string& name, uid_t owner)
   for (const Branch& branch : branches_) {
     DSEC_SYS(mkdirat(branch.root.get(), path_of(name).c_str(), 0755), "make cgroup ", name);
   }
-  // The agent may make leaves, and may touch none of the limits.
-  DSEC_SYS(fchownat(unified().root.get(), path_of(name).c_str(), owner, owner, 0), "give away ",
-           name);
+  // The agent may make leaves and move processes between them, and may touch none of the limits.
+  for (const std::string& path : {path_of(name), path_of(name, "cgroup.procs")}) {
+    DSEC_SYS(fchownat(unified().root.get(), path.c_str(), owner, owner, 0), "give away ", path);
+  }
 
   const Branch& memory = with(&Hierarchy::memory);
   const char* oom_file = memory.hierarchy.v2 ? "memory.events" : "memory.oom_control";
