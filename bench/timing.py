@@ -52,9 +52,9 @@ def sample_create(server: Server, api: Api, samples: Samples, image: str = "base
     """Times one create and first command, then deletes the sandbox and waits for quiet."""
     live = server.state_dir / "containers/live"
     time.sleep(PAUSE_S)
-    containers = len(os.listdir(live))
     with samples.take():
         sandbox = api.create_and_echo(image)
+    containers = set(os.listdir(live))
     api.delete(sandbox)
     time.sleep(PAUSE_S)
-    wait_until(lambda: len(os.listdir(live)) <= containers, "the teardown")
+    wait_until(lambda: containers.difference(os.listdir(live)), "the teardown")

@@ -52,7 +52,7 @@ class Client:
     @property
     def address(self) -> tuple[str, int]:
         parts = urlsplit(self.url)
-        return parts.hostname or "", parts.port or 80
+        return parts.hostname or "", 80 if parts.port is None else parts.port
 
     def send(
         self,

@@ -1,7 +1,6 @@
 """What the host's kernel says of a server: its processes, cgroups, mounts and loop devices."""
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -42,21 +41,9 @@ def descriptors(pid: int) -> list[str]:
     return targets
 
 
-def children(pid: int) -> list[int]:
-    return [child for child in pids() if status(child).get("PPid") == str(pid)]
-
-
 def cgroup_mounts() -> list[Path]:
     mounts = (line.split() for line in read("/proc/self/mounts").splitlines())
     return [Path(fields[1]) for fields in mounts if fields[2] in ("cgroup", "cgroup2")]
-
-
-def cgroup_name(server_pid: int) -> str | None:
-    """The `dsec-HASH` that a server uses, from the cgroups that it holds or its children are in."""
-    clues = [target for target in descriptors(server_pid) if target.startswith("/sys/fs/cgroup")]
-    clues += [read(f"/proc/{child}/cgroup") for child in children(server_pid)]
-    match = re.search(r"/(dsec-[0-9a-f]+)(?:/|$)", "\n".join(clues), re.MULTILINE)
-    return match[1] if match else None
 
 
 def cgroups_named(name: str) -> list[Path]:

@@ -1,5 +1,6 @@
 """One `dsec serve` with a state directory of its own."""
 
+import hashlib
 import json
 import os
 import re
@@ -58,11 +59,11 @@ class Server(Client):
     ) -> None:
         super().__init__("http://127.0.0.1:0", None)
         parent = os.environ.get("DSEC_TEST_DIR", "/var/tmp")
-        self.folder = Path(tempfile.mkdtemp(prefix="dsec-test-", dir=parent))
+        self.folder = Path(tempfile.mkdtemp(prefix="dsec-test-", dir=parent)).resolve()
         self.state_dir = self.folder / "state"
         self.config_path = self.folder / "dsec.toml"
         self.log_path = self.folder / "server.log"
-        self.cgroup_name: str | None = None
+        self.cgroup_name = f"dsec-{hashlib.sha256(bytes(self.state_dir)).hexdigest()[:12]}"
         self._env = os.environ | (env or {}) | {OWNER_VARIABLE: self.folder.name}
         self._process: subprocess.Popen[bytes] | None = None
         self._log_checked = 0
@@ -113,9 +114,7 @@ class Server(Client):
         assert self.is_running, f"the server did not start:\n{self.log()[-4000:]}"
         settings = json.loads(client_file.read_text())
         self.url, self.api_key = settings["url"], settings["api_key"]
-        self.cgroup_name = self.cgroup_name or wait_until(
-            lambda: host.cgroup_name(self.pid), "the server to use its cgroup", 10
-        )
+        assert self.cgroups(), f"no cgroup is named {self.cgroup_name}, so leaks would be missed"
 
     def kill(self, signal_number: int = signal.SIGKILL) -> int:
         """Ends the server alone, leaving its sandboxes. Returns its exit status."""
@@ -161,7 +160,7 @@ class Server(Client):
 
     def cgroups(self) -> list[Path]:
         """The server's `dsec-HASH` in every hierarchy."""
-        return host.cgroups_named(self.cgroup_name) if self.cgroup_name else []
+        return host.cgroups_named(self.cgroup_name)
 
     def container_folders(self) -> set[str]:
         """One name for each container, blank ones too: set `warm_pool = 0` to count."""
@@ -172,11 +171,16 @@ class Server(Client):
         entries = (entry for top in self.cgroups() for entry in top.glob("sandboxes/*"))
         return {entry.name for entry in entries if entry.is_dir()} - {"agents"}
 
-    def processes(self, under: str = "") -> list[int]:
-        """The live processes in the server's cgroups, or in one such as "sandboxes"."""
-        wanted = f"/{self.cgroup_name}/{under}".rstrip("/")
-        inside = (pid for pid in host.pids() if wanted in host.read(f"/proc/{pid}/cgroup"))
+    def processes(self) -> list[int]:
+        """The live processes in the server's cgroups: its helpers, and its sandboxes'."""
+        inside = (
+            pid for pid in host.pids() if self.cgroup_name in host.read(f"/proc/{pid}/cgroup")
+        )
         return [pid for pid in inside if host.is_alive(pid)]
+
+    def sandbox_processes(self) -> list[int]:
+        """Those in a PID namespace of their own. An idle sandbox has one, its agent."""
+        return [pid for pid in self.processes() if "\t" in host.status(pid).get("NSpid", "")]
 
     def leaks(self) -> list[str]:
         """Everything of this server's that exists on the host, apart from stored data."""

@@ -186,7 +186,7 @@ def test_a_failed_create_leaves_nothing_and_frees_its_key_and_room(start_server)
 
     wait_until(lambda: not server.container_folders(), "the folders to go")
     wait_until(lambda: not server.container_cgroups(), "the cgroups to go")
-    assert server.processes("sandboxes") == []
+    assert server.sandbox_processes() == []
     assert server.sandboxes() == []
     server.post("/v1/sandboxes", {"image": "base", "key": "k", "wait_s": 10}).expect(201)
 

@@ -15,7 +15,7 @@ def lone(start_server):
     """A server, its only sandbox, and the host's pid of that sandbox's agent."""
     server = start_server("container.warm_pool = 0")
     sandbox = server.create()
-    [agent] = server.processes("sandboxes")
+    [agent] = server.sandbox_processes()
     return server, sandbox, agent
 
 

@@ -30,7 +30,7 @@ def persistently(server, method, route, body=None):
 def assert_holds_only(server, count):
     wait_until(lambda: len(server.container_folders()) == count, f"{count} container folders")
     wait_until(lambda: len(server.container_cgroups()) == count, f"{count} container cgroups")
-    wait_until(lambda: len(server.processes("sandboxes")) == count, f"{count} agents alone")
+    wait_until(lambda: len(server.sandbox_processes()) == count, f"{count} agents alone")
 
 
 @pytest.mark.parametrize("signal_number", [signal.SIGKILL, signal.SIGTERM], ids=["kill", "term"])
@@ -74,7 +74,7 @@ def test_the_ttl_and_disk_limit_still_apply_after_a_restart(start_server):
 def test_a_sandbox_that_died_while_the_server_was_down_is_lost_and_freed(start_server):
     server = start_server(NO_POOL)
     sandbox = server.create()
-    [agent] = server.processes("sandboxes")
+    [agent] = server.sandbox_processes()
     server.kill()
     os.kill(agent, signal.SIGKILL)
     wait_until(lambda: not host.is_alive(agent), "the agent to die")
@@ -88,7 +88,7 @@ def test_a_sandbox_that_died_while_the_server_was_down_is_lost_and_freed(start_s
 def test_sandboxes_outlive_the_servers_helper_processes(start_server):
     server = start_server(NO_POOL)
     sandbox = server.create()
-    helpers = set(server.processes()) - set(server.processes("sandboxes")) - {server.pid}
+    helpers = set(server.processes()) - set(server.sandbox_processes()) - {server.pid}
     assert helpers
     for pid in helpers:
         os.kill(pid, signal.SIGKILL)

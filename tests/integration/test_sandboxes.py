@@ -97,10 +97,10 @@ def test_delete_frees_processes_cgroups_and_files(start_server):
     sandbox.output("setsid sleep 600 & touch /tmp/f; chmod 0 /tmp", shell="a")
     sandbox.output('python3 -c \'import os\nfor _ in range(3000): os.mkdir("d"); os.chdir("d")\'')
     assert server.container_folders() and server.container_cgroups()
-    assert server.processes("sandboxes")
+    assert server.sandbox_processes()
 
     sandbox.delete()
-    wait_until(lambda: not server.processes("sandboxes"), "the processes to end")
+    wait_until(lambda: not server.sandbox_processes(), "the processes to end")
     wait_until(lambda: not server.container_cgroups(), "the cgroups to go")
     wait_until(lambda: not server.container_folders(), "the folder to go")
 

@@ -41,7 +41,7 @@ def test_down_cleans_up_after_a_killed_server_and_can_be_repeated(start_server):
     server = start_server()
     sandbox = busy_sandbox(server)
     server.kill()
-    assert server.processes("sandboxes")
+    assert server.sandbox_processes()
     server.down()
     server.down()
     server.start()

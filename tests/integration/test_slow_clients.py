@@ -77,7 +77,7 @@ def test_vanished_clients_leave_no_descriptors_or_transfers(start_server):
     sandbox.output("truncate -s 1G /tmp/big")
     silent = sandbox.start("exec sleep 600")
     descriptors = len(host.descriptors(server.pid))
-    processes = len(server.processes("sandboxes"))
+    processes = len(server.sandbox_processes())
 
     for _ in range(10):
         reset(half_sent(server, "POST", "/v1/sandboxes"))
@@ -87,7 +87,7 @@ def test_vanished_clients_leave_no_descriptors_or_transfers(start_server):
                 connection.getresponse().close()
 
     wait_until(lambda: len(host.descriptors(server.pid)) <= descriptors + 5, "sockets to close")
-    wait_until(lambda: len(server.processes("sandboxes")) <= processes + 4, "transfers to end")
+    wait_until(lambda: len(server.sandbox_processes()) <= processes + 4, "transfers to end")
 
 
 def test_pipelined_requests_are_answered_in_order(server):

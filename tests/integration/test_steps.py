@@ -30,7 +30,7 @@ def assert_ran_once(sandbox, **fields):
 
 
 def host_process(server, command_line):
-    running = server.processes("sandboxes")
+    running = server.sandbox_processes()
     return next((pid for pid in running if host.command_line(pid) == command_line), None)
 
 
