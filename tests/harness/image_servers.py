@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from .waiting import wait_until
 
@@ -78,7 +79,7 @@ def run_mock_daemon(socket_path: Path, saved: dict[str, bytes]) -> Iterator[str]
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            found = [archive for name, archive in saved.items() if name in self.path]
+            found = [archive for name, archive in saved.items() if name in unquote(self.path)]
             body = found[0] if found else b'{"message": "reference does not exist"}'
             self.send_response(200 if found else 404)
             self.send_header("Content-Type", "application/x-tar" if found else "application/json")
