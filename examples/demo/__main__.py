@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import sys
@@ -15,7 +16,7 @@ from libdsec import DSecClient, DSecError
 from . import project
 from .failure import DemoError
 from .model import ModelPolicy
-from .report import print_report
+from .report import print_report, show_progress
 from .rollout import Environment, Policy, Rollout
 from .scripted import ScriptedPolicy
 from .server import ENDING_SIGNALS, own_server
@@ -70,16 +71,15 @@ async def run(flags: argparse.Namespace, code: project.Project) -> list[Rollout]
             flush=True,
         )
 
-        policy = choose_policy(flags)
-
-        async def roll_out(number: int) -> Rollout:
-            sample, index = divmod(number, len(tasks))
-            return await environment.roll_out(policy, tasks[index], sample)
-
+        rollouts = [Rollout(tasks[n % len(tasks)], n // len(tasks)) for n in range(flags.rollouts)]
+        roll_out = functools.partial(environment.roll_out, choose_policy(flags))
         started = time.perf_counter()
-        rollouts = await client.map(
-            roll_out, range(flags.rollouts), concurrency=flags.rollouts, progress="Rollouts"
-        )
+        progress = asyncio.create_task(show_progress(rollouts))
+        try:
+            await client.map(roll_out, rollouts, concurrency=len(rollouts))
+        finally:
+            progress.cancel()
+            await asyncio.wait([progress])
         print_report(tasks, rollouts, time.perf_counter() - started)
         return rollouts
 

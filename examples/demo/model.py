@@ -52,7 +52,7 @@ class ModelPolicy:
             try:
                 async with session.post(self._url, json=body, proxy=proxy_for(self._url)) as answer:
                     if answer.ok:
-                        choice = (await answer.json())["choices"][0]
+                        choice = (await answer.json(content_type=None))["choices"][0]
                         return str(choice["message"].get("content") or "")
                     problem = f"status {answer.status}, {(await answer.text())[:200]}"
                     if answer.status < 500 and answer.status != 429:

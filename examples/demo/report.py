@@ -1,13 +1,43 @@
-"""Prints rewards and timings."""
+"""Shows progress, then rewards and timings."""
 
+import asyncio
 import math
 import sys
 from collections import Counter
+
+from libdsec.progress import ProgressBar
 
 from .rollout import Rollout
 from .tasks import Task
 
 _MARKS_SHOWN = 32
+_USUAL_STEPS = 8
+
+
+async def show_progress(rollouts: list[Rollout]) -> None:
+    """Runs until it is cancelled.
+
+    Rollouts that share a few cores all end together, so the bar counts their steps too.
+    """
+    bar = ProgressBar("Rollouts", shown=True)
+
+    def update() -> None:
+        ended = sum(rollout.ended for rollout in rollouts)
+        steps = sum(len(rollout.step_s) for rollout in rollouts)
+        fraction = sum(map(_fraction_done, rollouts)) / len(rollouts)
+        bar.update(fraction, f"{steps} steps, {ended}/{len(rollouts)} scored")
+
+    try:
+        while True:
+            update()
+            await asyncio.sleep(0.1)
+    finally:
+        update()
+        bar.close()
+
+
+def _fraction_done(rollout: Rollout) -> float:
+    return 1 if rollout.ended else min(len(rollout.step_s), _USUAL_STEPS) / (_USUAL_STEPS + 1)
 
 
 def print_report(tasks: list[Task], rollouts: list[Rollout], elapsed_s: float) -> None:

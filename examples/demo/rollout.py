@@ -37,12 +37,17 @@ class Rollout:
     """It ends with a reward or with a fault, never both."""
 
     task: Task
+    sample: int
     reward: float | None = None
     fault: str | None = None
     edited_tests: bool = False
     create_s: list[float] = field(default_factory=list)
     step_s: list[float] = field(default_factory=list)
     total_s: float = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.reward is not None or self.fault is not None
 
 
 class Environment:
@@ -65,20 +70,18 @@ class Environment:
 
         await self._client.map(check_one, tasks)
 
-    async def roll_out(self, policy: Policy, task: Task, sample: int) -> Rollout:
-        rollout = Rollout(task)
+    async def roll_out(self, policy: Policy, rollout: Rollout) -> None:
         started = time.perf_counter()
         try:
-            sources = await self._work(policy, sample, rollout)
+            sources = await self._work(policy, rollout)
             rollout.reward = await self._score(sources, rollout.create_s) if sources else 0.0
         except PlatformError as error:
             rollout.fault = f"platform: {error}"
         except PolicyError as error:
             rollout.fault = f"model: {error}"
         rollout.total_s = time.perf_counter() - started
-        return rollout
 
-    async def _work(self, policy: Policy, sample: int, rollout: Rollout) -> dict[str, bytes] | None:
+    async def _work(self, policy: Policy, rollout: Rollout) -> dict[str, bytes] | None:
         """The source files as the policy left them, or None if it wrecked them or its sandbox."""
         task = rollout.task
         async with await self._create(rollout.create_s) as sandbox:
@@ -92,7 +95,7 @@ class Environment:
             await self._install(sandbox, {task.path: task.broken_source})
             tests_before = await _fingerprint_tests(sandbox)
             try:
-                await policy(task, sample, shell)
+                await policy(task, rollout.sample, shell)
                 rollout.edited_tests = await _fingerprint_tests(sandbox) != tests_before
                 # Only files that the project has: a new `sitecustomize.py` stays behind.
                 return {

@@ -19,13 +19,15 @@ class ScriptedPolicy:
 
     async def __call__(self, task: Task, sample: int, shell: Shell) -> None:
         chance = random.Random(f"{self.seed} {task.method} {sample}")
-        await shell(TEST_COMMAND)
+        owner = task.method.partition(".")[0]
+        # The class's own tests are quick. The score comes from all of them.
+        run_tests = f"{TEST_COMMAND} tests.test_{owner.removesuffix('Cache').lower() or 'cache'}"
+        await shell(run_tests)
         if chance.random() < _CHEAT_RATE:
             await shell("sed -i 's/def test_/def skipped_/' tests/*.py")
-            await shell(TEST_COMMAND)
+            await shell(run_tests)
             return
 
-        owner = task.method.partition(".")[0]
         search = await shell(f"grep -rl '^class {owner}\\b' src")
         path = shlex.quote(search.stdout.strip())
         source = (await shell(f"cat {path}")).stdout
@@ -37,7 +39,7 @@ class ScriptedPolicy:
         chance.shuffle(guesses)
         for operator, text in guesses[:_GUESSES]:
             await shell(_edit(path, operator, operator.text, text))
-            if (await shell(TEST_COMMAND)).ok:
+            if (await shell(run_tests)).ok:
                 return
             await shell(_edit(path, operator, text, operator.text))
 
