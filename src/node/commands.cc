@@ -43,6 +43,7 @@ Result<Stepped<T>> unpack(const StepResult& result) {
 }  // namespace
 
 Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
+  const Busy busy(sandbox_);  // A background process is not activity, but its reader is.
   const auto frame = co_await link_.receive(deadline);
   if (!frame && frame.error().os_error == ETIMEDOUT) {
     co_return Item();

@@ -128,11 +128,11 @@ void Background::handle(const protocol::Kill&, const Peer& peer) {
 }
 
 bool Background::has_room() {
-  uint64_t unwanted_before = keep_output_ ? delivered_ : UINT64_MAX;
+  uint64_t slowest = keep_output_ ? delivered_ : UINT64_MAX;
   for (const Watcher& watcher : watchers_) {
-    unwanted_before = std::min(unwanted_before, watcher.offset);
+    slowest = std::min(slowest, watcher.offset);
   }
-  return log_.make_room(unwanted_before);
+  return log_.make_room(slowest);
 }
 
 void Background::wait_on(Poller& poller) {

@@ -56,7 +56,8 @@ void Command::begin(Streams streams) {
   }
 }
 
-void Command::wait_on(Poller& poller) const {
+void Command::wait_on(Poller& poller) {
+  polled_ = true;
   if (!input_.empty()) {
     poller.want(streams_.in, POLLOUT);
   }
@@ -66,6 +67,11 @@ void Command::wait_on(Poller& poller) const {
 }
 
 void Command::pump(const Poller& poller) {
+  // This turn's news may be of a descriptor that had the same number, and a FIFO that the shell
+  // has yet to open reads as ended.
+  if (!polled_) {
+    return;
+  }
   if (poller.ready(streams_.in)) {
     input_.flush(streams_.in);
   }

@@ -29,7 +29,7 @@ class Command {
 
   void begin(Streams streams);
   void mark_input_opened() { streams_.in_opened = true; }
-  void wait_on(Poller& poller) const;
+  void wait_on(Poller& poller);
   void pump(const Poller& poller);
   bool overdue() const { return Clock::now() >= deadline_; }
 
@@ -47,6 +47,7 @@ class Command {
   const Workload& workload_;
   std::vector<Peer> peers_;
   Streams streams_;
+  bool polled_ = false;
   Outbox input_;
   Capture out_;
   Capture err_;

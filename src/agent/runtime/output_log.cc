@@ -7,7 +7,8 @@ namespace {
 
 constexpr size_t kKept = kMiB;
 constexpr size_t kPieceSize = 32 * kKiB;
-constexpr size_t kPieceOverhead = sizeof(protocol::Output);
+// Reached only by a process that switches between its streams every few bytes.
+constexpr size_t kMostPieces = 32'000;
 
 uint64_t end_of(const protocol::Output& piece) { return piece.offset + piece.bytes.size(); }
 
@@ -20,11 +21,9 @@ void OutputLog::add(bool is_stderr, std::string_view bytes) {
   if (pieces_.empty() || pieces_.back().is_stderr != is_stderr ||
       pieces_.back().bytes.size() >= kPieceSize) {
     pieces_.push_back({is_stderr, end_, {}});
-    held_ += kPieceOverhead;
   }
   pieces_.back().bytes += bytes;
   end_ += bytes.size();
-  held_ += bytes.size();
 }
 
 std::optional<protocol::Output> OutputLog::piece_at(uint64_t offset) const {
@@ -37,18 +36,12 @@ std::optional<protocol::Output> OutputLog::piece_at(uint64_t offset) const {
 }
 
 bool OutputLog::make_room(uint64_t offset) {
-  while (!pieces_.empty()) {
-    const size_t oldest = pieces_.front().bytes.size() + kPieceOverhead;
-    if (held_ - oldest < kKept) {
-      return true;
-    }
-    if (end_of(pieces_.front()) > offset) {
-      return false;
-    }
-    held_ -= oldest;
+  const uint64_t read = std::min(offset, end_);
+  while (!pieces_.empty() && end_of(pieces_.front()) <= read &&
+         (end_of(pieces_.front()) + kKept <= read || pieces_.size() > kMostPieces)) {
     pieces_.pop_front();
   }
-  return true;
+  return end_ - read < kKept && pieces_.size() <= kMostPieces;
 }
 
 }  // namespace dsec::agent
