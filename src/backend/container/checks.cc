@@ -8,6 +8,7 @@
 #include <sys/vfs.h>
 
 #include "backend/container/cgroup_layout.h"
+#include "backend/container/project_quota.h"
 #include "os/counters.h"
 #include "os/file.h"
 
@@ -87,9 +88,12 @@ Check check_state_directory(std::string path) {
             cat(path, " cannot hold an overlay's changes", fix)};
   }
   const uint64_t free = filesystem.f_bavail * static_cast<uint64_t>(filesystem.f_bsize);
+  const auto folder = open_directory(AT_FDCWD, path);
+  const bool has_quotas = folder && container::enforces_project_quotas(folder->get());
   return require("state directory",
                  type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC,
-                 cat(path, " has ", free / kGiB, " GiB free"),
+                 cat(path, " has ", free / kGiB, " GiB free; disk limits are ",
+                     has_quotas ? "project quotas" : "watched, with no project quotas"),
                  cat(path, " is on a file system that dsec is not tested on", fix),
                  Verdict::warning);
 }

@@ -96,8 +96,10 @@ uint64_t Container::deleted_but_open_bytes() const {
 }
 
 std::optional<uint64_t> Container::measure_disk() const {
-  return measure_tree(host_.live.get(), name + "/upper").value_or(0) +
-         deleted_but_open_bytes();
+  if (host_.has_quotas) {
+    return std::nullopt;
+  }
+  return measure_tree(host_.live.get(), name + "/upper").value_or(0) + deleted_but_open_bytes();
 }
 
 }  // namespace dsec::container

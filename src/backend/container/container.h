@@ -15,6 +15,7 @@ struct Host {
   Fd live;
   CgroupTree cgroups;
   std::string boot_id;
+  bool has_quotas = false;
 };
 
 class Container final : public Instance {

@@ -8,6 +8,7 @@
 #include "async/event.h"
 #include "async/workers.h"
 #include "backend/container/factory.h"
+#include "backend/container/project_quota.h"
 #include "backend/container/seccomp_policy.h"
 #include "base/log.h"
 #include "os/counters.h"
@@ -29,8 +30,9 @@ Result<std::unique_ptr<Host>> open_host(const ContainerOptions& options) {
   DSEC_TRY(boot_id, read_file(proc.get(), "sys/kernel/random/boot_id"));
   DSEC_TRY(cgroups,
            CgroupTree::open(containers.get(), options.state_directory, options.cgroup_parent));
+  const bool has_quotas = enforces_project_quotas(live_folder.get());
   return std::make_unique<Host>(std::move(proc), std::move(live_folder), std::move(cgroups),
-                                std::string(trim(boot_id)));
+                                std::string(trim(boot_id)), has_quotas);
 }
 
 // A start mostly waits, for the launcher, the agent or RCU.

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "backend/container/container_backend.h"
+#include "backend/container/project_quota.h"
 #include "base/crypto.h"
 #include "base/log.h"
 #include "os/file.h"
@@ -45,8 +46,7 @@ Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control) {
 
 Result<> Factory::fill_blank(Blank& blank) {
   Container& container = *blank.container;
-  // The first range holds the agents' own ids.
-  const protocol::Spawn request{id_base_ + container.slot,
+  const protocol::Spawn request{own_id(container),
                                 id_base_ + (container.slot + 1) * protocol::kIdsPerSandbox};
   DSEC_TRY(sockets, make_packet_pair());
   DSEC_TRY(pid, spawn(request, sockets.theirs.get()));
@@ -60,6 +60,9 @@ Result<> Factory::fill_blank(Blank& blank) {
   DSEC_TRY(user_namespace, open_at(host_.proc.get(), cat(pid, "/ns/user"), O_RDONLY));
   DSEC_TRY(cgroup_fds, host_.cgroups.create(container.name, request.first_id));
   DSEC_TRY(folder, ensure_directory(host_.live.get(), container.name, 0700));
+  if (host_.has_quotas) {
+    DSEC_CHECK(assign_project(folder.get(), own_id(container)));
+  }
   DSEC_SYS(mkdirat(folder.get(), "work", 0700), "make a work folder");
   DSEC_SYS(mkdirat(folder.get(), "upper", 0755), "make an upper folder");
   DSEC_SYS(fchownat(folder.get(), "upper", request.first_id, request.first_id, 0), "give away /");
@@ -95,6 +98,9 @@ Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec) {
   DSEC_CHECK(send_packet(blank.control.get(), wire::encode(request), fds));
   // Nothing runs under the limits until the first command, so this overlaps the child's work.
   DSEC_CHECK(host_.cgroups.set_limits(container.name, spec.limits, spec.qos));
+  if (host_.has_quotas) {
+    DSEC_CHECK(limit_project(host_.live.get(), own_id(container), spec.limits.disk_bytes));
+  }
   return protocol::receive_done(blank.control.get(), after(kPatience));
 }
 

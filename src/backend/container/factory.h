@@ -33,6 +33,9 @@ class Factory {
   void free(const Container& container);
 
  private:
+  // Its agent's uid and its quota's project. These take up the first range of ids.
+  uint32_t own_id(const Container& container) const { return id_base_ + container.slot; }
+
   Result<> fill_blank(Blank& blank);
   Result<> send_activation(Blank& blank, const InstanceSpec& spec);
   Result<pid_t> spawn(const protocol::Spawn& request, int control);
