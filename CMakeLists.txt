@@ -33,3 +33,7 @@ foreach(folder base os async http image agent backend node api cli)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
+
+# scripts/fuzz builds this with Clang. The target gives clang-tidy its flags.
+add_library(fuzz_agent_protocol OBJECT EXCLUDE_FROM_ALL tests/fuzz/agent_protocol.cc)
+target_link_libraries(fuzz_agent_protocol PRIVATE dsec_agent)

@@ -1,0 +1,60 @@
+# Each target installs what it lacks (Debian 12), and uses sudo only where it must.
+
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env)
+VENV := build/venv
+PYTHON := $(VENV)/bin/python
+FUZZ_SECONDS ?= 20
+
+.PHONY: build demo test bench lint sanitize fuzz sdk tools clean
+
+build:
+	@scripts/install-packages build
+	@test -f build/build.ninja || cmake --preset release
+	ninja -C build -j $(shell nproc) dsec
+
+demo: build sdk
+	$(PYTHON) -m examples.demo $(DEMO_FLAGS)
+
+test: build tools
+	ninja -C build -j $(shell nproc) unit_tests
+	$(SUDO) scripts/run-unit-tests build
+	$(SUDO) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+bench: build tools
+	$(SUDO) $(PYTHON) -m bench $(BENCH_FLAGS)
+
+lint: build tools
+	@scripts/install-packages lint
+	scripts/lint
+
+# The server under ASan and UBSan, with the tests that feed it the strangest input.
+sanitize: tools
+	@test -f build/sanitize/build.ninja || cmake --preset sanitize
+	ninja -C build/sanitize -j $(shell nproc) dsec agent_test
+	$(SUDO) scripts/run-unit-tests build/sanitize
+	$(SUDO) env DSEC_BINARY=$(CURDIR)/build/sanitize/bin/dsec $(PYTHON) -m pytest \
+		tests/integration/test_bad_input.py tests/integration/test_steps.py \
+		tests/integration/test_processes.py tests/integration/test_faults.py \
+		tests/integration/test_admission.py
+
+fuzz:
+	@scripts/install-packages build lint
+	scripts/fuzz $(FUZZ_SECONDS)
+
+sdk: $(VENV)/.sdk
+
+tools: $(VENV)/.tools
+	@scripts/install-packages build test
+
+$(VENV)/.sdk: sdk/python/pyproject.toml
+	@scripts/install-packages build
+	python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --editable sdk/python
+	@touch $@
+
+$(VENV)/.tools: requirements-dev.txt $(VENV)/.sdk
+	$(PYTHON) -m pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+clean:
+	$(SUDO) rm -rf build

@@ -1,0 +1,54 @@
+#include <gmock/gmock.h>
+
+#include "node/admission.h"
+#include "node/disk_guard.h"
+
+namespace dsec {
+namespace {
+
+using testing::HasSubstr;
+
+const AdmissionPolicy kPolicy{.max_sandboxes = 2, .disk_reserve_bytes = kGiB};
+
+TEST(Admission, NamesWhatIsShort) {
+  EXPECT_EQ(shortage(kGiB, {1, kGiB, {2 * kGiB, kGiB}, kGiB}, kPolicy), "");
+  EXPECT_THAT(shortage(0, {2, 0, {kGiB, kGiB}, kGiB}, kPolicy), HasSubstr("max_sandboxes"));
+  EXPECT_THAT(shortage(1, {1, kGiB, {kGiB, kGiB}, kGiB}, kPolicy), HasSubstr("reserved"));
+  EXPECT_THAT(shortage(0, {1, 0, {kGiB, kMiB}, kGiB}, kPolicy), HasSubstr("memory are free"));
+  EXPECT_THAT(shortage(0, {1, 0, {kGiB, kGiB}, kMiB}, kPolicy), HasSubstr("disk"));
+}
+
+TEST(Admission, WithNoRequestGoesByMeasuredUse) {
+  EXPECT_EQ(shortage(0, {1, kGiB, {kGiB, kGiB}, kGiB}, kPolicy), "");
+}
+
+TEST(DiskGuard, BlocksFirstAndKillsOnlyWhatGrowsPastTheBlock) {
+  EXPECT_EQ(judge_disk(kGiB, kGiB, {.blocked = true}, true), DiskAction::allow);
+  EXPECT_EQ(judge_disk(kGiB + 1, kGiB, {}, true), DiskAction::block_writes);
+  EXPECT_EQ(judge_disk(3 * kGiB, kGiB, {}, false), DiskAction::block_writes);
+  const DiskUse blocked{.bytes = 3 * kGiB, .blocked = true};
+  EXPECT_EQ(judge_disk(3 * kGiB, kGiB, blocked, false), DiskAction::block_writes);
+  EXPECT_EQ(judge_disk(3 * kGiB + 1, kGiB, blocked, false), DiskAction::kill_processes);
+}
+
+TEST(DiskGuard, StopsASandboxThatGoesOnOrThatFillsTheNode) {
+  const DiskUse killed{.bytes = 3 * kGiB, .killed_at_bytes = 3 * kGiB, .blocked = true};
+  EXPECT_EQ(judge_disk(5 * kGiB, kGiB, killed, false), DiskAction::stop_sandbox);
+  EXPECT_EQ(judge_disk(3 * kGiB, kGiB, {}, true), DiskAction::stop_sandbox);
+}
+
+TEST(Faults, OnlyWhatTheCallerOrTheSandboxDidIsTheCallers) {
+  const auto is_platform_fault = [](StopReason reason) {
+    const Sandbox sandbox{{.state = state_after(reason), .stop_reason = reason}};
+    return traits(sandbox.gone().code).platform_fault;
+  };
+  for (const auto reason : {StopReason::deleted, StopReason::idle_ttl, StopReason::disk_limit}) {
+    EXPECT_FALSE(is_platform_fault(reason));
+  }
+  for (const auto reason : {StopReason::shutdown, StopReason::crashed, StopReason::node_lost}) {
+    EXPECT_TRUE(is_platform_fault(reason));
+  }
+}
+
+}  // namespace
+}  // namespace dsec
