@@ -1,8 +1,13 @@
 """What the host's kernel says of a server: its processes, cgroups, mounts and loop devices."""
 
+import contextlib
+import fcntl
 import os
+import struct
 from collections.abc import Iterator
 from pathlib import Path
+
+LOOP_GET_STATUS64 = 0x4C05
 
 
 def read(path: str | Path) -> str:
@@ -61,6 +66,12 @@ def mounts_mentioning(text: str) -> list[str]:
     return [line for line in read("/proc/self/mountinfo").splitlines() if text in line]
 
 
-def loop_devices_mentioning(text: str) -> list[str]:
-    files = Path("/sys/block").glob("loop*/loop/backing_file")
-    return [file.parts[3] for file in files if text in read(file)]
+def loop_devices() -> dict[str, int]:
+    """Each attached device, and the inode of its file, whose path may be another namespace's."""
+    inodes = {}
+    for attached in Path("/sys/block").glob("loop*/loop"):
+        name = attached.parent.name
+        with contextlib.suppress(OSError), open(f"/dev/{name}", "rb") as device:
+            info = fcntl.ioctl(device, LOOP_GET_STATUS64, bytes(232))
+            inodes[name] = struct.unpack_from("QQ", info)[1]
+    return inodes

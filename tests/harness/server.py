@@ -182,6 +182,12 @@ class Server(Client):
         """Those in a PID namespace of their own. An idle sandbox has one, its agent."""
         return [pid for pid in self.processes() if "\t" in host.status(pid).get("NSpid", "")]
 
+    def loop_devices(self) -> list[str]:
+        """Those on layers that it imported itself. One on a seeded layer could be any server's."""
+        layers = (path.stat() for path in self.state_dir.glob("images/layers/*"))
+        own = {layer.st_ino for layer in layers if layer.st_nlink == 1}
+        return [name for name, inode in host.loop_devices().items() if inode in own]
+
     def leaks(self) -> list[str]:
         """Everything of this server's that exists on the host, apart from stored data."""
         name = self.folder.name
@@ -191,7 +197,7 @@ class Server(Client):
         return [
             *(f"process {pid}: {host.command_line(pid)}" for pid in processes),
             *(f"mount {line}" for line in host.mounts_mentioning(name)),
-            *(f"loop device {device}" for device in host.loop_devices_mentioning(name)),
+            *(f"loop device {device}" for device in self.loop_devices()),
             *(f"cgroup {path}" for path in self.cgroups()),
             *(f"folder containers/live/{folder}" for folder in self.container_folders()),
         ]

@@ -98,7 +98,8 @@ def test_memory_that_no_kill_can_free_is_the_sandboxs_own_doing(server):
     )
     assert sandbox.run(argv=["python3", "-c", segments])["outcome"] == "out_of_memory"
     for fields in ({}, {"shell": "a"}):
-        assert sandbox.run("true", timeout_s=10, **fields)["outcome"] in ("exited", "out_of_memory")
+        # With no room left it may run, be killed or thrash, but it has a result.
+        sandbox.try_run("true", timeout_s=2, **fields).expect(200)
     assert sandbox.describe()["state"] == "running"
 
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import Client, host, run_dsec
+from harness import Client, host, oci, run_dsec
 
 NOBODY = 65534
 
@@ -81,15 +81,17 @@ def test_a_port_in_use_is_named(server, start_server):
     assert address in done.stderr
 
 
-def test_layers_can_be_mounted_through_loop_devices(start_server):
+def test_layers_can_be_mounted_through_loop_devices(start_server, tmp_path):
     if not os.path.exists("/dev/loop-control"):
         pytest.skip("this machine has no loop devices")
-    server = start_server("container.loop_devices = true")
-    sandbox = server.create()
+    server = start_server("container.loop_devices = true", base=False)
+    layers = [oci.bash_layer(), oci.layer({"/note": b"upper"})]
+    server.import_image(oci.write_image(tmp_path, layers), "small")
+    sandbox = server.create("small")
     server.restart()
-    for each in (sandbox, server.create()):
-        assert each.output("python3 -c 'print(6 * 7)'") == "42\n"
-    assert len(host.loop_devices_mentioning(server.folder.name)) == 1
+    for each in (sandbox, server.create("small")):
+        assert each.output("echo $(< /note)") == "upper\n"
+    assert len(server.loop_devices()) == len(layers)
 
 
 def test_doctor_passes_where_containers_run(server):
