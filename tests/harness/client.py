@@ -75,6 +75,7 @@ class Client:
         if query:
             route += "?" + urlencode(query, doseq=True)
         connection = http.client.HTTPConnection(*self.address, timeout=timeout_s)
+        connection.connect()
         # A server may refuse a body before all of it has arrived; its answer can still be read.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             connection.request(method, route, body, sent | (headers or {}))
