@@ -82,6 +82,9 @@ class Backend {
 
   virtual MemoryGauge memory() = 0;
 
+  // When sandboxes together last ran out of memory. An event is dated by the first call after it.
+  virtual Deadline memory_last_exhausted() = 0;
+
   // How many starts are worth running at once.
   virtual unsigned parallelism() const = 0;
 };

@@ -99,7 +99,7 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
   if (!sandbox->running()) {
     co_return Failure(sandbox->gone(Executed::yes));
   }
-  DSEC_CO_CHECK(check_cause(*sandbox, *result, began));
+  DSEC_CO_CHECK(co_await check_cause(sandbox, *result, began));
   co_return Answer{std::move(answer->payload)};
 }
 
@@ -123,17 +123,21 @@ Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const proto
 }
 
 // A failure that the node caused must not reach the caller as the command's own.
-Result<> Commands::check_cause(const Sandbox& sandbox, const protocol::Finished& result,
-                               Deadline began) {
+Task<Result<>> Commands::check_cause(SandboxPtr sandbox, const protocol::Finished& result,
+                                     Deadline began) {
   if (result.exit_code == 0) {
-    return {};
+    co_return ok();
   }
-  const bool memory = (result.outcome == Outcome::out_of_memory || result.oom_kills > 0) &&
-                      !sandbox.instance->has_hit_memory_limit();
-  if (!memory && !disk_.node_was_full(sandbox, began)) {
-    return {};
+  const bool killed = result.outcome == Outcome::out_of_memory || result.oom_kills > 0;
+  const bool memory = killed && (backend_.memory_last_exhausted() >= began ||
+                                 !sandbox->instance->has_hit_memory_limit());
+  if (!memory) {
+    const bool disk = co_await disk_.node_was_full(sandbox, began);
+    if (!disk) {
+      co_return ok();
+    }
   }
-  return Failure(
+  co_return Failure(
       Error{Code::node_exhausted,
             cat("the command failed while the node was out of ", memory ? "memory" : "disk",
                 ", though the sandbox was within its limit; run fewer sandboxes at once"),

@@ -34,8 +34,8 @@ class OutputStream {
 
 class Commands {
  public:
-  Commands(Agents& agents, Steps& steps, DiskGuard& disk)
-      : agents_(agents), steps_(steps), disk_(disk) {}
+  Commands(Backend& backend, Agents& agents, Steps& steps, DiskGuard& disk)
+      : backend_(backend), agents_(agents), steps_(steps), disk_(disk) {}
 
   // Fills in the request's token.
   Task<Result<Stepped<protocol::Finished>>> run(SandboxPtr sandbox, protocol::Run& request,
@@ -55,8 +55,9 @@ class Commands {
                                std::optional<AgentLink>& link);
   Task<Result<wire::Frame>> await_result(SandboxPtr sandbox, const protocol::Run& request,
                                          AgentLink& link);
-  Result<> check_cause(const Sandbox& sandbox, const protocol::Finished& result, Deadline began);
+  Task<Result<>> check_cause(SandboxPtr sandbox, const protocol::Finished& result, Deadline began);
 
+  Backend& backend_;
   Agents& agents_;
   Steps& steps_;
   DiskGuard& disk_;

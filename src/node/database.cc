@@ -36,10 +36,6 @@ std::string_view Row::bytes(int column) const {
   return data == nullptr ? std::string_view() : std::string_view(data, size);
 }
 
-bool Row::is_null(int column) const {
-  return sqlite3_column_type(statement_, column) == SQLITE_NULL;
-}
-
 Result<std::unique_ptr<Database>> Database::open(const std::string& path) {
   auto database = std::make_unique<Database>();
   constexpr int kFlags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;

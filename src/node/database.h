@@ -25,7 +25,6 @@ class Row {
   int64_t number(int column) const;
   // Valid until the next row.
   std::string_view bytes(int column) const;
-  bool is_null(int column) const;
 
  private:
   sqlite3_stmt* statement_;

@@ -96,6 +96,9 @@ Task<> DiskGuard::measure(SandboxPtr sandbox) {
     co_return;
   }
 
+  if (now.bytes > limit) {
+    sandbox->disk.last_over = now.last_over = Clock::now();
+  }
   const DiskAction action = judge_disk(now.bytes, limit, before, gauge_.sample() < node_reserve_);
   if (action == DiskAction::stop_sandbox) {
     co_await sandboxes_.stop(sandbox, StopReason::disk_limit);
@@ -115,9 +118,13 @@ Task<> DiskGuard::measure(SandboxPtr sandbox) {
   }
 }
 
-bool DiskGuard::node_was_full(const Sandbox& sandbox, Deadline since) {
+Task<bool> DiskGuard::node_was_full(SandboxPtr sandbox, Deadline since) {
   gauge_.sample();
-  return gauge_.was_full_since(since) && sandbox.disk.bytes <= limit_of(sandbox);
+  if (!gauge_.was_full_since(since)) {
+    co_return false;
+  }
+  co_await measure(sandbox);  // It may be the one that filled it.
+  co_return sandbox->disk.last_over < since;
 }
 
 }  // namespace dsec

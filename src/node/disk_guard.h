@@ -23,7 +23,7 @@ class DiskGuard {
   Task<> before_work(SandboxPtr sandbox);
 
   // Whether a failure since then may be down to the node's disk, and not the sandbox's limit.
-  bool node_was_full(const Sandbox& sandbox, Deadline since);
+  Task<bool> node_was_full(SandboxPtr sandbox, Deadline since);
 
  private:
   Task<> sweep(bool thorough);

@@ -8,7 +8,8 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       store_(std::move(store)),
       admission_(options_.admission, backend, [this] { return gauge_.sample(); }),
       images_(std::move(image_store), options_.registries),
-      sandboxes_(options_.name, *store_, backend, images_, admission_) {}
+      sandboxes_(options_.name, *store_, backend, images_, admission_),
+      commands_(backend, agents_, steps_, disk_) {}
 
 Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend) {
   DSEC_TRY(store, StateStore::open(options.state_directory + "/node"));

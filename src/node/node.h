@@ -62,7 +62,7 @@ class Node {
   Agents agents_{sandboxes_};
   Steps steps_{*store_};
   DiskGuard disk_{gauge_, sandboxes_, agents_, options_.admission.disk_reserve_bytes};
-  Commands commands_{agents_, steps_, disk_};
+  Commands commands_;
   Transfers transfers_{agents_, steps_, disk_, *store_};
 };
 

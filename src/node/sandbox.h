@@ -76,6 +76,7 @@ struct DiskUse {
   uint64_t cpu_us = 0;
   uint64_t killed_at_bytes = 0;
   bool blocked = false;
+  Deadline last_over = Deadline::min();
 };
 
 struct Sandbox {

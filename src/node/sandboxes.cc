@@ -241,6 +241,7 @@ Task<> Sandboxes::keep_house() {
   Deadline forget_at = Clock::now();
   while (true) {
     co_await sleep_for(500ms);
+    backend_.memory_last_exhausted();  // So that an event is dated soon after it.
     co_await stop_idle();
     // In small turns, so that commands get theirs in between.
     const Deadline yield_at = after(250ms);

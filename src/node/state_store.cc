@@ -212,12 +212,8 @@ Result<std::optional<StoredStep>> StateStore::find_step(int64_t serial, std::str
   DSEC_CHECK(database_->run(
       "SELECT position, fingerprint, answer FROM steps WHERE sandbox = ? AND step = ?",
       {serial, step}, [&](const Row& row) {
-        found.emplace();
-        found->index = static_cast<uint64_t>(row.number(0));
-        found->fingerprint = row.bytes(1);
-        if (!row.is_null(2)) {
-          found->answer = row.bytes(2);
-        }
+        found = {static_cast<uint64_t>(row.number(0)), std::string(row.bytes(1)),
+                 std::string(row.bytes(2))};
         return false;
       }));
   return found;

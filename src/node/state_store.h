@@ -24,7 +24,7 @@ struct ListFilter {
 struct StoredStep {
   uint64_t index = 0;
   std::string fingerprint;
-  std::optional<std::string> answer;
+  std::string answer;  // Empty until it has one.
 };
 
 struct Survivor {

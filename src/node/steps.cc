@@ -21,7 +21,7 @@ Failure interrupted(const std::string& step) {
 }
 
 Result<StepResult> replay(StoredStep step) {
-  std::string& answer = *step.answer;
+  std::string& answer = step.answer;
   if (answer.starts_with(kSucceeded)) {
     return StepResult{std::move(answer.erase(0, 1)), step.index, true, true};
   }
@@ -65,7 +65,7 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
   const auto gone = sandbox->running() ? std::nullopt : std::optional(sandbox->gone());
   const auto begin_step = [&] { return begin(*sandbox, request, gone); };
   DSEC_CO_TRY(turn, co_await store_.run(begin_step));
-  if (turn.step.answer) {
+  if (!turn.step.answer.empty()) {
     co_return replay(std::move(turn.step));
   }
   if (!turn.is_new && !request.rejoinable) {

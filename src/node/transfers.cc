@@ -82,9 +82,11 @@ Task<Result<Answer>> Transfers::send_in(SandboxPtr sandbox, const protocol::Tran
     co_return Answer{hash.finish()};
   }
   Error error = co_await agents_.explain_transfer(sandbox, done.error());
-  if (error.code == Code::disk_limit_exceeded && disk_.node_was_full(*sandbox, began)) {
-    error = {Code::node_exhausted,
-             "the node's disk is full, though the sandbox is within its limit"};
+  if (error.code == Code::disk_limit_exceeded) {
+    if (co_await disk_.node_was_full(sandbox, began)) {
+      error = {Code::node_exhausted,
+               "the node's disk is full, though the sandbox is within its limit"};
+    }
   }
   if (request.folder) {
     error.executed = Executed::unknown;

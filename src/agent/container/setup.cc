@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -42,6 +43,7 @@ constexpr unsigned long kInert = MS_NOSUID | MS_NODEV | MS_NOEXEC;
 Result<> own_files_as_root(Container&) {
   setfsgid(0);
   setfsuid(0);
+  prctl(PR_SET_DUMPABLE, 0);  // A change of user sets it to fs.suid_dumpable.
   return {};
 }
 

@@ -52,6 +52,11 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
   DSEC_CHECK(workload.confine());
   DSEC_SYS(fchdir(launch.directory.get()), "enter the working directory");
   DSEC_CHECK(wire_up(wiring, failure));
+  std::vector<int> kept = {failure.get()};
+  for (const auto& [source, target] : wiring.extra) {
+    kept.push_back(target);
+  }
+  close_others(std::move(kept));
   // SIGXFSZ stays ignored, so that a write past the disk limit fails rather than kills.
   std::signal(SIGPIPE, SIG_DFL);
   sigset_t none;
@@ -74,19 +79,16 @@ std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
                             Fd failure) {
   if (const auto prepared = prepare(workload, launch, wiring, failure); !prepared) {
     // A sandbox can be out of memory by its own doing, and that must not count as our fault.
-    const bool self_inflicted = prepared.error().os_error == ENOMEM;
-    std::ignore = write_all(self_inflicted ? wiring.err : failure.get(), prepared.error().message);
+    if (prepared.error().os_error != ENOMEM) {
+      std::ignore = write_all(failure.get(), prepared.error().message);
+    }
     _exit(kCannotRun);
   }
   auto argv = pointers_to(launch.argv);
   auto env = pointers_to(launch.env);
   environ = env.data();
-  // Closed first, or the file's name or interpreter could be /proc/self/fd/N of the agent's.
-  std::vector<int> passed;
-  for (const auto& [source, target] : wiring.extra) {
-    passed.push_back(target);
-  }
-  close_others(std::move(passed));
+  // Closed first, or the file's name or interpreter could be a /proc/self/fd link to it.
+  failure.reset();
   execvp(launch.file.c_str(), argv.data());
   const int reason = errno;
   std::ignore = write_all(2, cat(launch.file, ": ", std::strerror(reason), "\n"));

@@ -1,6 +1,7 @@
 #include "agent/runtime/identity.h"
 
 #include <grp.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -113,6 +114,7 @@ Result<> become(const User& user) {
   DSEC_SYS(setgroups(user.groups.size(), user.groups.data()), "set groups");
   DSEC_SYS(setresgid(user.gid, user.gid, user.gid), "set the group");
   DSEC_SYS(setresuid(user.uid, user.uid, user.uid), "set the user");
+  prctl(PR_SET_DUMPABLE, 0);  // A change of user sets it to fs.suid_dumpable.
   // The agent's id is not root's, so the kernel dropped nothing by itself.
   return set_capabilities(user.uid == 0 ? kRootCapabilities : 0);
 }

@@ -1,5 +1,6 @@
 #include "backend/container/cgroups.h"
 
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -175,6 +176,27 @@ uint64_t CgroupTree::memory_held() const {
   const uint64_t cache = counter_in(stat, v2 ? "active_file" : "total_active_file").value_or(0) +
                          counter_in(stat, v2 ? "inactive_file" : "total_inactive_file").value_or(0);
   return used - std::min(used, cache);
+}
+
+Result<Fd> CgroupTree::watch_exhaustion() const {
+  const Branch& memory = with(&Hierarchy::memory);
+  if (memory.hierarchy.v2) {
+    return open_at(memory.root.get(), path_of("memory.events.local"), O_RDONLY);
+  }
+  // v1 keeps no such count, but will signal an eventfd.
+  DSEC_TRY(events, own_fd(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK), "make an eventfd"));
+  DSEC_TRY(control, open_at(memory.root.get(), path_of("memory.oom_control"), O_RDONLY));
+  DSEC_CHECK(write_if_present(memory.root.get(), path_of("cgroup.event_control"),
+                              cat(events.get(), " ", control.get())));
+  return std::move(events);
+}
+
+uint64_t CgroupTree::count_exhaustions(const Fd& watch, uint64_t last_count) const {
+  if (with(&Hierarchy::memory).hierarchy.v2) {
+    return counter_in(reread(watch.get()), "oom").value_or(last_count);
+  }
+  eventfd_t fresh = 0;
+  return eventfd_read(watch.get(), &fresh) == 0 ? last_count + fresh : last_count;
 }
 
 Result<std::vector<Fd>> CgroupTree::open_membership(std::string_view cgroup) const {

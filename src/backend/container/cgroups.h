@@ -26,6 +26,11 @@ class CgroupTree {
   // What all sandboxes hold that the kernel could not simply drop.
   uint64_t memory_held() const;
 
+  // A descriptor for count_exhaustions(), which gives a number that changes whenever all
+  // sandboxes together run out of memory. Pass it the last one.
+  Result<Fd> watch_exhaustion() const;
+  uint64_t count_exhaustions(const Fd& watch, uint64_t last_count) const;
+
   // For kKeeperCgroup and kAgentsCgroup. A process joins by writing "0" to each.
   Result<std::vector<Fd>> open_membership(std::string_view cgroup) const;
   std::vector<pid_t> members(std::string_view cgroup) const;

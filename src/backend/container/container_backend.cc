@@ -41,10 +41,12 @@ unsigned worker_count() { return std::clamp(2 * std::thread::hardware_concurrenc
 class ContainerBackend final : public Backend {
  public:
   ContainerBackend(std::unique_ptr<Host> host, std::unique_ptr<Factory> factory,
-                   uint64_t memory_capacity, unsigned warm_pool)
+                   uint64_t memory_capacity, Fd exhaustion, unsigned warm_pool)
       : host_(std::move(host)),
         factory_(std::move(factory)),
         memory_{memory_capacity, 0},
+        exhaustion_(std::move(exhaustion)),
+        exhaustions_(host_->cgroups.count_exhaustions(exhaustion_, 0)),
         warm_pool_(warm_pool) {}
 
   Task<Result<std::shared_ptr<Instance>>> start(const InstanceSpec& spec) override {
@@ -122,6 +124,14 @@ class ContainerBackend final : public Backend {
     return memory_;
   }
 
+  Deadline memory_last_exhausted() override {
+    const uint64_t count = host_->cgroups.count_exhaustions(exhaustion_, exhaustions_);
+    if (std::exchange(exhaustions_, count) != count) {
+      last_exhausted_ = Clock::now();
+    }
+    return last_exhausted_;
+  }
+
   unsigned parallelism() const override { return worker_count(); }
 
  private:
@@ -180,6 +190,9 @@ class ContainerBackend final : public Backend {
   std::unique_ptr<Factory> factory_;
   MemoryGauge memory_;
   Deadline memory_stale_at_;
+  Fd exhaustion_;
+  uint64_t exhaustions_;
+  Deadline last_exhausted_ = Deadline::min();
   unsigned warm_pool_;
   unsigned starting_ = 0;
   bool refilling_ = false;
@@ -195,6 +208,7 @@ class ContainerBackend final : public Backend {
 Result<std::unique_ptr<Backend>> open_container_backend(const ContainerOptions& options) {
   DSEC_TRY(host, open_host(options));
   DSEC_TRY(memory_capacity, host->cgroups.limit_all(options.memory_reserve_bytes));
+  DSEC_TRY(exhaustion, host->cgroups.watch_exhaustion());
   DSEC_TRY(agent, AgentBinary::load());
   DSEC_TRY(roots,
            RootBuilder::open(options.state_directory, host->cgroups, agent, options.loop_devices));
@@ -202,7 +216,7 @@ Result<std::unique_ptr<Backend>> open_container_backend(const ContainerOptions& 
   auto factory = std::make_unique<Factory>(*host, std::move(agent), std::move(roots),
                                            std::move(seccomp_program), options.id_base);
   return std::make_unique<ContainerBackend>(std::move(host), std::move(factory), memory_capacity,
-                                            options.warm_pool);
+                                            std::move(exhaustion), options.warm_pool);
 }
 
 Result<> shut_down_containers(const ContainerOptions& options) {
