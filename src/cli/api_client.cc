@@ -1,5 +1,7 @@
 #include "cli/api_client.h"
 
+#include <algorithm>
+
 #include "base/crypto.h"
 #include "cli/interrupts.h"
 
@@ -49,6 +51,9 @@ Api Api::another(int interrupt) const {
 }
 
 Result<http::Request> Api::make_request(const Call& call) const {
+  if (std::ranges::find(call.path, "") != call.path.end()) {
+    return fail(Code::invalid_request, "the sandbox's id or job's name is empty; see \"dsec ps\"");
+  }
   http::Request request{.method = call.method,
                         .target = {{"v1"}, call.query},
                         .headers = {{"Authorization", "Bearer " + credentials_.api_key}},

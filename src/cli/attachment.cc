@@ -186,7 +186,10 @@ class Attachment {
 
   Result<> send_input(Api& api, std::string bytes) {
     Call call = to("POST", "stdin");
-    call.query = {{"step", unique_name()}};
+    // Closing a pipe twice is harmless, while a step that the server's death cuts is fatal.
+    if (!bytes.empty() || terminal_) {
+      call.query.emplace_back("step", unique_name());
+    }
     if (bytes.empty()) {
       call.query.emplace_back("close", "true");
     }

@@ -109,9 +109,7 @@ Progress::~Progress() {
 }
 
 void Progress::show(std::string_view stage, uint64_t done, uint64_t total) {
-  const Duration between_stages = on_terminal_ ? 0s : 1s;
-  const Duration within_stage = on_terminal_ ? 100ms : 5000ms;
-  if (Clock::now() < shown_at_ + (stage == stage_ ? within_stage : between_stages)) {
+  if (stage == stage_ && Clock::now() < shown_at_ + (on_terminal_ ? 100ms : 5000ms)) {
     return;
   }
   stage_ = stage;

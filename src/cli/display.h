@@ -25,7 +25,7 @@ std::string format_size(uint64_t bytes);
 // "2026-01-02 03:04:05" from RFC 3339.
 std::string format_time(std::string_view time);
 
-// On standard error: a bar on a terminal, and otherwise a line now and then.
+// On standard error: a bar on a terminal, and otherwise a line for each stage and every 5 s.
 class Progress {
  public:
   Progress();

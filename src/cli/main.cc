@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include <CLI/CLI.hpp>
+#include <cmath>
 
 #include "cli/api_client.h"
 #include "cli/commands.h"
@@ -20,7 +21,15 @@ constexpr int kCouldNotRun = 125;
 template <class Value>
 CLI::Option* option(CLI::App* app, const char* names, std::optional<Value>& value, const char* kind,
                     const char* help) {
-  const auto store = [&value](const Value& given) { value = given; };
+  const auto store = [&value, names](const Value& given) {
+    // JSON cannot carry these, so the server could not say which field is wrong.
+    if constexpr (std::is_floating_point_v<Value>) {
+      if (!std::isfinite(given)) {
+        throw CLI::ValidationError(names, "must be a finite number");
+      }
+    }
+    value = given;
+  };
   return app->add_option_function<Value>(names, store, help)->type_name(kind);
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import http.server
 import json
 import os
 import random
@@ -11,6 +12,7 @@ import socket
 import stat
 import subprocess
 import termios
+import threading
 
 import pytest
 from harness import binary
@@ -109,6 +111,7 @@ class TestRun:
             (["base", "--memory", "1", "--", "true"], "memory_limit_mb"),
             (["base", "--bogus", "--", "true"], "--bogus"),
             (["base", "--label", "bare", "--", "true"], "NAME=VALUE"),
+            (["base", "--cpus", "inf", "--", "true"], "--cpus"),
             (["base", "ls", "-l"], '"--"'),
         ],
     )
@@ -153,6 +156,10 @@ class TestExec:
 
     def test_a_missing_program_is_the_commands_failure(self, server, sandbox):
         assert server.cli("exec", sandbox.id, "--", "no-such-program").returncode == 127
+
+    def test_an_empty_id_is_explained(self, server):
+        done = server.cli("exec", "", "--", "true")
+        assert done.returncode == CLI_FAILED and "empty" in done.stderr
 
     def test_the_third_signal_kills_a_command_that_ignores_them(self, server, sandbox):
         script = "trap 'echo ignored' TERM; echo ready; while :; do sleep 600 & wait; done"
@@ -316,6 +323,34 @@ def test_an_image_is_imported_from_a_relative_path_listed_and_removed(start_serv
 
     output(server, "image", "rm", "mine")
     assert output(server, "image", "ls", "--json") == "[]\n"
+
+
+class ScriptedImport(http.server.BaseHTTPRequestHandler):
+    """The real server samples its progress, so a quick import may report none."""
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        progress = {"event": "progress", "stage": "layer", "done_bytes": 1024, "total_bytes": 2048}
+        events = [progress, progress, {"event": "new"}, {"event": "done", "image": {}}]
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write("".join(json.dumps(event) + "\n" for event in events).encode())
+
+
+def test_an_import_draws_a_bar_only_on_a_terminal(dsec_binary):
+    with contextlib.ExitStack() as stack:
+        scripted = stack.enter_context(http.server.HTTPServer(("127.0.0.1", 0), ScriptedImport))
+        threading.Thread(target=scripted.serve_forever).start()
+        stack.callback(scripted.shutdown)
+        env = {"DSEC_URL": f"http://127.0.0.1:{scripted.server_port}", "DSEC_API_KEY": "key"}
+        arguments = ["image", "import", "/root.tar", "name"]
+        assert run_dsec(*arguments, env=env).stderr == "layer: 1.0 KiB of 2.0 KiB\n"
+
+        ours, theirs = os.openpty()
+        stack.callback(os.close, ours)
+        stack.callback(os.close, theirs)
+        assert run_dsec(*arguments, env=env, capture_output=False, stderr=theirs).returncode == 0
+        assert b"[############............] layer" in read_until(ours, b"2.0 KiB")
 
 
 class TestFindingTheServer:
