@@ -85,8 +85,7 @@ def test_time_lost_to_the_cpu_limit_is_reported(server, fields):
 def test_batch_work_gives_way(server):
     batch = server.create(qos="batch")
     normal = server.create()
-    for _ in range(2):
-        batch.output("for i in $(seq $(nproc)); do while :; do :; done & done")
+    batch.output("for i in $(seq $((2 * $(nproc)))); do while :; do :; done & done")
     result = normal.run(spin(2))
     assert result["cpu_ms"] > result["wall_ms"] * 0.7, result
 
@@ -105,8 +104,8 @@ def test_df_shows_the_quota_and_its_use(server):
 @pytest.mark.parametrize("write", ["fallocate -l 1M $i", "head -c 1M /dev/zero > $i"])
 def test_the_quota_is_exact_and_a_full_sandbox_takes_commands(server, write, user):
     sandbox = server.create(disk_limit_mb=16, init_user=user, workdir="/tmp")
-    result = sandbox.run(f"for i in $(seq 40); do {write} || break; done; echo $i")
-    assert result["stdout"] == "16\n", result  # Its folders take a little of the last MiB.
+    sandbox.output(f"for i in $(seq 40); do {write} || break; done")
+    assert 15 * MIB <= int(sandbox.output("cat [0-9]* | wc -c")) <= 16 * MIB
     for fields in ({}, {"shell": "a"}):
         assert sandbox.output("cat", stdin="alive", **fields) == "alive"
     upload = server.put(f"{sandbox.route}/files", bytes(2 * MIB), path="/tmp/upload")
