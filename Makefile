@@ -5,7 +5,7 @@ VENV := build/venv
 PYTHON := $(VENV)/bin/python
 FUZZ_SECONDS ?= 20
 
-.PHONY: build demo test bench lint sanitize fuzz sdk tools clean
+.PHONY: build demo test test-guest bench lint sanitize fuzz sdk tools clean
 
 build:
 	@scripts/install-packages build
@@ -19,6 +19,10 @@ test: build tools
 	ninja -C build -j $(shell nproc) unit_tests
 	$(SUDO) scripts/run-unit-tests build
 	$(SUDO) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+
+test-guest: build tools
+	@scripts/install-packages guest
+	$(SUDO) tests/guest/run $(GUEST_FLAGS)
 
 bench: build tools
 	$(SUDO) $(PYTHON) -m bench $(BENCH_FLAGS)

@@ -3,21 +3,24 @@
 Like the SDK, it gives every create a key and every command a step.
 """
 
+import contextlib
 import json
 import socket
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from tests.harness import Client
 
 ECHO = "echo hi"
 
+Timer = Callable[[], contextlib.AbstractContextManager[None]]
+
 
 class Api:
     def __init__(self, server: Client) -> None:
         self._socket = server.connect()
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._reader = self._socket.makefile("rb")
         self._headers = (
             f"Host: dsec\r\nAuthorization: Bearer {server.api_key}\r\n"
             "Content-Type: application/json\r\n"
@@ -27,7 +30,6 @@ class Api:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._reader.close()
         self._socket.close()
 
     def create_and_echo(self, image: str = "base") -> str:
@@ -36,25 +38,33 @@ class Api:
         self.echo(created["id"])
         return str(created["id"])
 
-    def echo(self, sandbox: str, shell: str | None = None) -> None:
+    def echo(
+        self, sandbox: str, shell: str | None = None, timer: Timer = contextlib.nullcontext
+    ) -> None:
         body = {"command": ECHO, "step": uuid.uuid4().hex, "shell": shell}
-        result = self._call("POST", f"/{sandbox}/commands", body)
+        result = self._call("POST", f"/{sandbox}/commands", body, timer)
         if result["stdout"] != "hi\n":
             raise RuntimeError(f"{ECHO} gave {result}")
 
     def delete(self, sandbox: str) -> None:
         self._call("DELETE", f"/{sandbox}", None)
 
-    def _call(self, method: str, route: str, body: dict[str, Any] | None) -> Any:
+    def _call(
+        self,
+        method: str,
+        route: str,
+        body: dict[str, Any] | None,
+        timer: Timer = contextlib.nullcontext,
+    ) -> Any:
+        """The timer runs from the request's first byte to the answer's last."""
         text = json.dumps(body) if body else ""
         head = f"{method} /v1/sandboxes{route} HTTP/1.1\r\n{self._headers}"
-        self._socket.sendall(f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode())
-        status = self._reader.readline()
-        length = 0
-        while line := self._reader.readline().strip().lower():
-            if line.startswith(b"content-length:"):
-                length = int(line.partition(b":")[2])
-        answer = self._reader.read(length)
-        if not status.startswith(b"HTTP/1.1 2"):
-            raise RuntimeError(f"{method} {route}: {status!r} {answer!r}")
-        return json.loads(answer) if answer else None
+        request = f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode()
+        with timer():
+            self._socket.sendall(request)
+            # These answers come in one piece. One that did not would fail to parse below.
+            received = self._socket.recv(16384)
+        fields, _, answer = received.partition(b"\r\n\r\n")
+        if not fields.startswith(b"HTTP/1.1 2"):
+            raise RuntimeError(f"{method} {route}: {received!r}")
+        return None if fields.startswith(b"HTTP/1.1 204") else json.loads(answer)

@@ -12,22 +12,23 @@ from pathlib import Path
 
 from tests.harness import Server
 
-from .api import ECHO
+from .api import ECHO, Timer
 
 CLONE_NEWNS = 0x20000
 BASH_ECHO = ["bash", "-c", ECHO]
 
 
-def spawn_echo(argv: list[str], env: dict[str, str]) -> None:
+def spawn_echo(argv: list[str], env: dict[str, str], timer: Timer = contextlib.nullcontext) -> None:
     """Runs a program that must print "hi", at the least cost that Python allows."""
     reader, writer = os.pipe()
     nothing = os.open(os.devnull, os.O_RDONLY)
     streams = [(os.POSIX_SPAWN_DUP2, nothing, 0), (os.POSIX_SPAWN_DUP2, writer, 1)]
-    pid = os.posix_spawnp(argv[0], argv, env, file_actions=streams)
+    with timer():
+        pid = os.posix_spawnp(argv[0], argv, env, file_actions=streams)
+        os.close(writer)
+        output = os.read(reader, 4096)
+        _, status = os.waitpid(pid, 0)
     os.close(nothing)
-    os.close(writer)
-    output = os.read(reader, 4096)
-    _, status = os.waitpid(pid, 0)
     os.close(reader)
     if (status, output) != (0, b"hi\n"):
         raise RuntimeError(f"{argv} gave status {status} and {output!r}")
@@ -46,14 +47,14 @@ class Peers:
         self._runc = ["runc", "--root", str(folder / "state")]
         self._echo_bundle = self._write_bundle("echo", BASH_ECHO)
 
-    def host(self) -> None:
-        spawn_echo(["/bin/bash", "-c", ECHO], self._env)
+    def host(self, timer: Timer) -> None:
+        spawn_echo(["/bin/bash", "-c", ECHO], self._env, timer)
 
     def runc_run(self) -> None:
         spawn_echo([*self._runc, "run", "--bundle", self._echo_bundle, new_name()], self._env)
 
-    def runc_exec(self, container: str) -> None:
-        spawn_echo([*self._runc, "exec", container, *BASH_ECHO], self._env)
+    def runc_exec(self, container: str, timer: Timer) -> None:
+        spawn_echo([*self._runc, "exec", container, *BASH_ECHO], self._env, timer)
 
     @contextlib.contextmanager
     def runc_container(self) -> Iterator[str]:

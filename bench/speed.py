@@ -116,20 +116,16 @@ def command(scale: Scale) -> list[Row]:
         sandbox = api.create_and_echo()
         api.echo(sandbox, shell="bench")
         for _ in range(scale.of(200)):
-            with runc.take():
-                peers.runc_exec(container)
+            peers.runc_exec(container, runc.take)
             time.sleep(PAUSE_S)
             for _ in range(10):
                 # Each follows a pause, or the host would be charged for what dsec does after
                 # it has answered.
-                with fresh.take():
-                    api.echo(sandbox)
+                api.echo(sandbox, timer=fresh.take)
                 time.sleep(PAUSE_S / 10)
-                with host.take():
-                    peers.host()
+                peers.host(host.take)
                 time.sleep(PAUSE_S / 10)
-                with in_shell.take():
-                    api.echo(sandbox, shell="bench")
+                api.echo(sandbox, shell="bench", timer=in_shell.take)
                 time.sleep(PAUSE_S / 10)
 
     extra_ms = fresh.p50 - host.p50

@@ -65,6 +65,12 @@ struct MemoryGauge {
   uint64_t free_bytes = 0;      // Of that, what could be had now.
 };
 
+// When all sandboxes together last ran out of each.
+struct Exhaustion {
+  Deadline memory = Deadline::min();
+  Deadline processes = Deadline::min();
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -82,8 +88,8 @@ class Backend {
 
   virtual MemoryGauge memory() = 0;
 
-  // When sandboxes together last ran out of memory. An event is dated by the first call after it.
-  virtual Deadline memory_last_exhausted() = 0;
+  // Looks again. An event is dated by the first call after it, so call it often.
+  virtual Exhaustion last_exhaustion() = 0;
 
   // How many starts are worth running at once.
   virtual unsigned parallelism() const = 0;

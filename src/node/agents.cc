@@ -27,6 +27,16 @@ Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view reques
   co_return link;
 }
 
+Task<Result<wire::Frame>> Agents::receive(SandboxPtr sandbox, AgentLink& link, Duration expected) {
+  auto frame = co_await link.receive(after(expected + kAgentPatience));
+  if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->running()) {
+    co_return frame;
+  }
+  log_warning("the agent of sandbox ", sandbox->record.id, " is stuck; killing its processes");
+  sandbox->instance->kill_work();
+  co_return co_await link.receive(after(expected + kAgentPatience));
+}
+
 Task<Error> Agents::explain(SandboxPtr sandbox, Error error) {
   if (error.os_error == 0) {
     co_return error;

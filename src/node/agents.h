@@ -7,7 +7,7 @@
 namespace dsec {
 
 // How long an agent may take over anything that waits for no command.
-constexpr Duration kAgentPatience = 60s;
+constexpr Duration kAgentPatience = 30s;
 
 class Agents {
  public:
@@ -17,11 +17,16 @@ class Agents {
   Task<Result<AgentLink>> open(SandboxPtr sandbox, std::string_view request,
                                size_t largest_answer = 2 * protocol::kLargestChunk);
 
+  // Waits for an answer that is due within `expected`. A sandbox can hold its agent up on a lock
+  // in the kernel, so one that is late has the sandbox's processes killed, and one more chance.
+  Task<Result<wire::Frame>> receive(SandboxPtr sandbox, AgentLink& link, Duration expected);
+
   // One request and its one answer.
   template <class Answer>
-  Task<Result<Answer>> call(SandboxPtr sandbox, std::string_view request) {
+  Task<Result<Answer>> call(SandboxPtr sandbox, std::string_view request, Duration expected = {}) {
     DSEC_CO_TRY(link, co_await open(sandbox, request));
-    auto answer = co_await link.template expect<Answer>(after(kAgentPatience));
+    const auto frame = co_await receive(sandbox, link, expected);
+    auto answer = frame.and_then(AgentLink::read<Answer>);
     if (!answer) {
       co_return Failure(co_await explain(sandbox, answer.error()));
     }

@@ -22,6 +22,18 @@ Result<protocol::Processes> vetted(protocol::Processes processes, bool exactly_o
   return processes;
 }
 
+Failure exhausted(std::string_view resource) {
+  return Failure(Error{Code::node_exhausted,
+                       cat("the node ran out of ", resource, " while this ran, though the sandbox ",
+                           "was within its limit; run fewer sandboxes at once"),
+                       Executed::yes});
+}
+
+Task<> forget_result(AgentLink link) {
+  const std::string request = wire::encode(protocol::Forget{});
+  co_await link.send(request);
+}
+
 std::string fingerprint_of(const protocol::Run& request) {
   Sha256 hash;
   hash.update(cat("command ", request.shell.size(), " ", request.input.size(), " "));
@@ -59,6 +71,11 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
   if (!item) {
     co_return Failure(co_await agents_.explain(sandbox_, item.error()));
   }
+  const auto* ended = std::get_if<protocol::ProcessState>(&*item);
+  if (ended != nullptr && ended->outcome == Outcome::out_of_memory && sandbox_->running() &&
+      !sandbox_->instance->has_hit_memory_limit()) {
+    co_return exhausted("memory");
+  }
   co_return item;
 }
 
@@ -73,8 +90,7 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
   if (link && result.stored) {
-    const std::string forget = wire::encode(protocol::Forget{});
-    co_await link->send(forget);
+    spawn(forget_result(std::move(*link)));
   }
   co_return unpack<protocol::Finished>(result);
 }
@@ -103,7 +119,6 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
   co_return Answer{std::move(answer->payload)};
 }
 
-// The agent keeps the deadline. If it does not, it is broken, and the sandbox is ended from here.
 Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const protocol::Run& request,
                                                  AgentLink& link) {
   // Behind other commands of its shell it may wait any time, so long as the agent answers.
@@ -112,36 +127,30 @@ Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const proto
     if (frame && wire::holds<protocol::Began>(*frame)) {
       break;
     }
-    if (frame || frame.error().os_error != ETIMEDOUT) {
+    if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->running()) {
       co_return frame;
     }
     const std::string probe = wire::encode(protocol::List{});
     co_await agents_.call<protocol::Processes>(sandbox, probe);
   }
-  co_return co_await link.receive(
-      after(std::chrono::milliseconds(request.timeout_ms) + kAgentPatience));
+  co_return co_await agents_.receive(sandbox, link, std::chrono::milliseconds(request.timeout_ms));
 }
 
 // A failure that the node caused must not reach the caller as the command's own.
+// A pipeline's exit code hides what befell its first parts, so a memory kill counts whatever it is.
 Task<Result<>> Commands::check_cause(SandboxPtr sandbox, const protocol::Finished& result,
                                      Deadline began) {
-  if (result.exit_code == 0) {
-    co_return ok();
-  }
+  const bool failed = result.exit_code != 0;
   const bool killed = result.outcome == Outcome::out_of_memory || result.oom_kills > 0;
-  const bool memory = killed && (backend_.memory_last_exhausted() >= began ||
-                                 !sandbox->instance->has_hit_memory_limit());
-  if (!memory) {
-    const bool disk = co_await disk_.node_was_full(sandbox, began);
-    if (!disk) {
-      co_return ok();
-    }
+  const Exhaustion last = failed || killed ? backend_.last_exhaustion() : Exhaustion();
+  if (killed && (last.memory >= began || !sandbox->instance->has_hit_memory_limit())) {
+    co_return exhausted("memory");
   }
-  co_return Failure(
-      Error{Code::node_exhausted,
-            cat("the command failed while the node was out of ", memory ? "memory" : "disk",
-                ", though the sandbox was within its limit; run fewer sandboxes at once"),
-            Executed::yes});
+  if (last.processes >= began) {
+    co_return exhausted("processes");
+  }
+  const bool disk = co_await disk_.node_was_full(sandbox, began, failed);
+  co_return disk ? exhausted("disk") : ok();
 }
 
 Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox,
@@ -181,7 +190,8 @@ Task<Result<bool>> Commands::control(SandboxPtr sandbox, const std::string& requ
                                      const std::string& step) {
   const StepRequest step_request{step, sha256_hex(request)};
   const Steps::Action action = [&](uint64_t) -> Task<Result<Answer>> {
-    DSEC_CO_CHECK(co_await agents_.call<protocol::Done>(sandbox, request));
+    DSEC_CO_CHECK(
+        co_await agents_.call<protocol::Done>(sandbox, request, protocol::kInputPatience));
     co_return Answer();
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));

@@ -37,6 +37,8 @@ std::string_view Row::bytes(int column) const {
 }
 
 Result<std::unique_ptr<Database>> Database::open(const std::string& path) {
+  // Keeping memory statistics takes a global lock for each allocation.
+  [[maybe_unused]] static const int configured = sqlite3_config(SQLITE_CONFIG_MEMSTATUS, 0);
   auto database = std::make_unique<Database>();
   constexpr int kFlags = SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE | SQLITE_OPEN_NOMUTEX;
   if (sqlite3_open_v2(path.c_str(), &database->connection_, kFlags, nullptr) != SQLITE_OK) {
@@ -101,8 +103,10 @@ void Database::on_commit(std::function<void(int pages)> notify) {
   sqlite3_wal_hook(connection_, hook, this);
 }
 
-void Database::checkpoint() {
-  sqlite3_wal_checkpoint_v2(connection_, nullptr, SQLITE_CHECKPOINT_PASSIVE, nullptr, nullptr);
+Result<> Database::checkpoint() {
+  const int status =
+      sqlite3_wal_checkpoint_v2(connection_, nullptr, SQLITE_CHECKPOINT_PASSIVE, nullptr, nullptr);
+  return status == SQLITE_OK ? ok() : failure();
 }
 
 }  // namespace dsec

@@ -45,7 +45,7 @@ class Database {
 
   // Replaces automatic checkpoints: after each commit, `notify` gets the log's length in pages.
   void on_commit(std::function<void(int pages)> notify);
-  void checkpoint();
+  Result<> checkpoint();
 
  private:
   Failure failure() const;

@@ -42,7 +42,7 @@ Task<> DiskGuard::watch() {
     const bool thorough = Clock::now() >= thorough_at;
     if (thorough || Clock::now() < alert_until_) {
       swept_growth = gauge_.growth();
-      co_await sweep(thorough);
+      sweep(thorough);
     }
     if (thorough) {
       thorough_at = after(kThoroughEvery);
@@ -51,20 +51,24 @@ Task<> DiskGuard::watch() {
 }
 
 // A thorough sweep catches growth that someone else's deletion hid.
-Task<> DiskGuard::sweep(bool thorough) {
+void DiskGuard::sweep(bool thorough) {
   const Deadline recently = Clock::now() - kThoroughEvery;
-  std::vector<SandboxPtr> due;
   for (const auto& [id, sandbox] : sandboxes_.live()) {
     const DiskUse& disk = sandbox->disk;
     const bool could_be_over =
         disk.bytes + (gauge_.growth() - disk.node_growth) > limit_of(*sandbox);
-    if (could_be_over || (thorough && (sandbox->requests > 0 || sandbox->last_active > recently))) {
-      due.push_back(sandbox);
+    const bool was_active = sandbox->requests > 0 || sandbox->last_active > recently;
+    if ((could_be_over || (thorough && was_active)) &&
+        !std::exchange(sandbox->being_measured, true)) {
+      spawn(measure_for_sweep(sandbox));
     }
   }
-  for (const SandboxPtr& sandbox : due) {
-    co_await measure(sandbox);
-  }
+}
+
+// Each has its own task, so that one slow sandbox does not switch the guard off for the rest.
+Task<> DiskGuard::measure_for_sweep(SandboxPtr sandbox) {
+  co_await measure(sandbox);
+  sandbox->being_measured = false;
 }
 
 Task<> DiskGuard::before_work(SandboxPtr sandbox) {
@@ -99,7 +103,7 @@ Task<> DiskGuard::measure(SandboxPtr sandbox) {
   if (now.bytes > limit) {
     sandbox->disk.last_over = now.last_over = Clock::now();
   }
-  const DiskAction action = judge_disk(now.bytes, limit, before, gauge_.sample() < node_reserve_);
+  const DiskAction action = judge_disk(now.bytes, limit, before, node_is_short());
   if (action == DiskAction::stop_sandbox) {
     co_await sandboxes_.stop(sandbox, StopReason::disk_limit);
     co_return;
@@ -118,8 +122,10 @@ Task<> DiskGuard::measure(SandboxPtr sandbox) {
   }
 }
 
-Task<bool> DiskGuard::node_was_full(SandboxPtr sandbox, Deadline since) {
-  gauge_.sample();
+Task<bool> DiskGuard::node_was_full(SandboxPtr sandbox, Deadline since, bool look_again) {
+  if (look_again) {
+    gauge_.sample();
+  }
   if (!gauge_.was_full_since(since)) {
     co_return false;
   }

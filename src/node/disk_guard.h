@@ -23,10 +23,14 @@ class DiskGuard {
   Task<> before_work(SandboxPtr sandbox);
 
   // Whether a failure since then may be down to the node's disk, and not the sandbox's limit.
-  Task<bool> node_was_full(SandboxPtr sandbox, Deadline since);
+  // Without `look_again` it goes by what the watcher has seen.
+  Task<bool> node_was_full(SandboxPtr sandbox, Deadline since, bool look_again);
+
+  bool node_is_short() { return gauge_.sample() < node_reserve_; }
 
  private:
-  Task<> sweep(bool thorough);
+  void sweep(bool thorough);
+  Task<> measure_for_sweep(SandboxPtr sandbox);
   Task<> measure(SandboxPtr sandbox);
 
   DiskGauge& gauge_;

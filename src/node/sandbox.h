@@ -63,7 +63,7 @@ struct Record {
   Description description;
 };
 
-// Touched on the state store's thread alone.
+// Touched only by jobs of the state store.
 struct History {
   uint64_t next_index = 0;
   uint64_t stored_bytes = 0;
@@ -86,6 +86,7 @@ struct Sandbox {
   Deadline last_active = Clock::now();
   History history;
   DiskUse disk;
+  bool being_measured = false;
 
   bool running() const { return record.state == State::running; }
 

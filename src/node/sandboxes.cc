@@ -9,6 +9,8 @@ namespace {
 
 constexpr auto kRetention = std::chrono::days(7);
 
+Task<> let_others_run() { return sleep_for(Duration::zero()); }
+
 uint64_t request_of(const Description& description) {
   return description.shape.memory_request_mb * kMiB;
 }
@@ -103,7 +105,7 @@ Task<Result<Created>> Sandboxes::create(const CreateRequest& request, const Aban
   });
 
   const auto look_up = [&] { return store_.find_by_key(request.job, request.key); };
-  DSEC_CO_TRY(existing, co_await store_.run(look_up));
+  DSEC_CO_TRY(existing, co_await store_.run_short(look_up));
   if (!existing) {
     DSEC_CO_TRY(sandbox, co_await start(request, abandoned));
     co_return Created{sandbox};
@@ -122,6 +124,8 @@ Task<Result<Created>> Sandboxes::create(const CreateRequest& request, const Aban
 // it, and the next server frees it.
 Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
                                           const Abandoned& abandoned) {
+  const auto job_deleted = starting_.emplace(request.job, false);
+  const ScopeExit leave([&] { starting_.erase(job_deleted); });
   const Deadline deadline = after(request.wait);
   DSEC_CO_TRY(image, co_await images_.resolve(request.description.shape.image, deadline));
   const InstanceSpec spec = specify(request.description, *image);
@@ -147,7 +151,7 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
     record.description.layer_digests.push_back(layer.digest);
   }
   const auto insert = [&] { return store_.insert(record); };
-  const auto serial = co_await store_.run(insert);
+  const auto serial = co_await store_.run_short(insert);
   if (!serial) {
     admission_.tear_down(*instance);
     co_return Failure(serial.error());
@@ -156,6 +160,10 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   release.cancel();
   const auto sandbox = std::make_shared<Sandbox>(std::move(record), std::move(*instance));
   live_[sandbox->record.id] = sandbox;
+  if (job_deleted->second) {
+    co_await stop(sandbox, StopReason::deleted);
+    co_return Failure(sandbox->gone());
+  }
   co_return sandbox;
 }
 
@@ -164,7 +172,7 @@ Task<Result<SandboxPtr>> Sandboxes::find(const std::string& id) {
     co_return found->second;
   }
   const auto look_up = [&] { return store_.find_by_id(id); };
-  DSEC_CO_TRY(record, co_await store_.run(look_up));
+  DSEC_CO_TRY(record, co_await store_.run_short(look_up));
   if (!record) {
     co_return fail(Code::not_found, "sandbox ", quote(id), " not found; see \"dsec ps --all\"");
   }
@@ -189,7 +197,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   }
   // Written before the kill, or a crash between them would make a deletion look like a loss.
   const auto write = [&] { return store_.mark_stopped(record.serial, reason); };
-  const auto written = co_await store_.run(write);
+  const auto written = co_await store_.run_short(write);
   live_.erase(record.id);
   admission_.release(request_of(record.description));
   admission_.tear_down(std::move(instance));
@@ -197,6 +205,9 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
 }
 
 Task<Result<>> Sandboxes::stop_job(const std::string& job) {
+  for (auto [create, end] = starting_.equal_range(job); create != end; ++create) {
+    create->second = true;
+  }
   std::vector<SandboxPtr> members;
   for (const auto& [id, sandbox] : live_) {
     if (sandbox->record.job == job) {
@@ -205,6 +216,7 @@ Task<Result<>> Sandboxes::stop_job(const std::string& job) {
   }
   for (const SandboxPtr& sandbox : members) {
     DSEC_CO_CHECK(co_await stop(sandbox, StopReason::deleted));
+    co_await let_others_run();
   }
   co_return ok();
 }
@@ -230,6 +242,7 @@ Task<> Sandboxes::stop_idle() {
   for (const SandboxPtr& sandbox : idle) {
     if (is_idle(*sandbox, now)) {
       co_await stop(sandbox, StopReason::idle_ttl);
+      co_await let_others_run();
     }
   }
 }
@@ -241,7 +254,7 @@ Task<> Sandboxes::keep_house() {
   Deadline forget_at = Clock::now();
   while (true) {
     co_await sleep_for(500ms);
-    backend_.memory_last_exhausted();  // So that an event is dated soon after it.
+    backend_.last_exhaustion();  // So that an event is dated soon after it.
     co_await stop_idle();
     // In small turns, so that commands get theirs in between.
     const Deadline yield_at = after(250ms);

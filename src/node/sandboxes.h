@@ -60,6 +60,8 @@ class Sandboxes {
   Images& images_;
   Admission& admission_;
   Table live_;
+  // For each create in flight, by job: whether the job has been deleted meanwhile.
+  std::multimap<std::string, bool> starting_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Event>> keys_in_flight_;
 };
 

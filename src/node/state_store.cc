@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "os/file.h"
 #include "os/tree.h"
 
@@ -9,6 +10,7 @@ namespace dsec {
 namespace {
 
 constexpr int64_t kFormat = 1;
+constexpr int kLongestLog = 8192;  // Pages.
 
 constexpr const char* kSettings = R"(
   PRAGMA journal_mode = WAL;
@@ -87,29 +89,28 @@ Result<std::unique_ptr<StateStore>> StateStore::open(const std::string& director
   store->directory_ = std::move(folder);
   store->database_ = std::move(database);
   store->checkpoint_database_ = std::move(second);
-  store->database_->on_commit([self = store.get()](int pages) { self->keep_log_short(pages); });
+  store->database_->on_commit([self = store.get()](int pages) {
+    if (pages >= kLongestLog && !self->checkpointing_.exchange(true)) {
+      post([self] { spawn(self->shorten_log()); });
+    }
+  });
   return store;
 }
 
-// A checkpoint syncs, so another thread does it. The log starts over only if no commit comes
-// meanwhile; under steady load this thread does the last, short stretch itself.
-void StateStore::keep_log_short(int pages) {
-  constexpr int kCheckpointEvery = 2048;
-  constexpr int kLongestLog = 6 * kCheckpointEvery;
-  checkpoint_at_ = std::min(checkpoint_at_, pages + kCheckpointEvery);
-  if (checkpointing_) {
-    return;
+// A checkpoint syncs, so the bulk goes through another connection while commits carry on. They
+// wait only for the last stretch, and for the write that starts the log over, which syncs too.
+Task<> StateStore::shorten_log() {
+  const auto bulk = [this] { return checkpoint_database_->checkpoint(); };
+  const auto rest = [this] {
+    return database_->checkpoint().and_then(
+        [this] { return database_->run_script(cat("PRAGMA user_version = ", kFormat).c_str()); });
+  };
+  co_await checkpointer_.run(bulk);
+  if (const auto done = co_await run(rest); !done) {
+    log_warning(done.error().message);
+    co_await sleep_for(1s);
   }
-  if (pages >= kLongestLog) {
-    database_->checkpoint();
-  } else if (pages >= checkpoint_at_) {
-    checkpoint_at_ = pages + kCheckpointEvery;
-    checkpointing_ = true;
-    checkpointer_.submit([this] {
-      checkpoint_database_->checkpoint();
-      checkpointing_ = false;
-    });
-  }
+  checkpointing_ = false;
 }
 
 Result<int64_t> StateStore::insert(const Record& record) {

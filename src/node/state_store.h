@@ -7,6 +7,7 @@
 #include <atomic>
 
 #include "async/workers.h"
+#include "base/scope_exit.h"
 #include "node/database.h"
 #include "node/sandbox.h"
 
@@ -33,14 +34,27 @@ struct Survivor {
   int64_t busy_until_ms = 0;  // When its last unanswered command times out.
 };
 
-// The plain methods block. While the loop runs, call them only from a job given to run().
+// The plain methods block. While the loop runs, call them only from a job given to run() or
+// run_short().
 class StateStore {
  public:
   static Result<std::unique_ptr<StateStore>> open(const std::string& directory);
 
   template <class Job>
-  auto run(Job& job) {
-    return writer_.run(job);
+  Task<std::invoke_result_t<Job&>> run(Job& job) {
+    ++queued_;
+    const ScopeExit done([this] { --queued_; });
+    co_return co_await writer_.run(job);
+  }
+
+  // For a job that touches a row or two, and writes about `bytes`. It only copies into the page
+  // cache, in less time than two thread switches take, so it runs on the loop if the store is idle.
+  template <class Job>
+  Task<std::invoke_result_t<Job&>> run_short(Job& job, size_t bytes = 0) {
+    if (queued_ > 0 || bytes > 64 * kKiB) {
+      co_return co_await run(job);
+    }
+    co_return job();
   }
 
   // Gives the serial.
@@ -71,13 +85,13 @@ class StateStore {
  private:
   Result<> select(const std::string& condition, std::initializer_list<SqlValue> values,
                   const std::function<bool(Record)>& visit);
-  void keep_log_short(int pages);
+  Task<> shorten_log();
 
   Fd directory_;
   std::unique_ptr<Database> database_;
   std::unique_ptr<Database> checkpoint_database_;
   std::atomic<bool> checkpointing_ = false;
-  int checkpoint_at_ = 0;
+  unsigned queued_ = 0;
   Workers checkpointer_{"dsec-checkpoint", 1};
   Workers writer_{"dsec-state", 1};
 };

@@ -64,7 +64,7 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
                                               const Action& action) {
   const auto gone = sandbox->running() ? std::nullopt : std::optional(sandbox->gone());
   const auto begin_step = [&] { return begin(*sandbox, request, gone); };
-  DSEC_CO_TRY(turn, co_await store_.run(begin_step));
+  DSEC_CO_TRY(turn, co_await store_.run_short(begin_step));
   if (!turn.step.answer.empty()) {
     co_return replay(std::move(turn.step));
   }
@@ -73,14 +73,15 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
   }
 
   auto answer = co_await action(turn.step.index);
-  if (!answer && !turn.is_new) {
+  if (!answer && !turn.is_new && answer.error().executed != Executed::yes) {
     // This attempt's failure says nothing of whether the first one ran.
+    answer.error().executed = Executed::unknown;
     co_return sandbox->running() ? Failure(answer.error()) : interrupted(request.name);
   }
   bool stored = false;
   if (!request.name.empty()) {
     const auto finish_step = [&] { return finish(*sandbox, request.name, answer); };
-    const auto finished = co_await store_.run(finish_step);
+    const auto finished = co_await store_.run_short(finish_step, answer ? answer->bytes.size() : 0);
     stored = finished.has_value();
     if (!stored) {
       log_warning("step ", quote(request.name), " was not stored: ", finished.error().message);
@@ -92,7 +93,6 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
   co_return StepResult{std::move(answer->bytes), turn.step.index, !turn.is_new, stored};
 }
 
-// On the store's thread.
 Result<Steps::Turn> Steps::begin(Sandbox& sandbox, const StepRequest& request,
                                  const std::optional<Error>& gone) {
   const int64_t serial = sandbox.record.serial;
@@ -124,7 +124,6 @@ Result<Steps::Turn> Steps::begin(Sandbox& sandbox, const StepRequest& request,
   return turn;
 }
 
-// On the store's thread.
 Result<> Steps::finish(Sandbox& sandbox, const std::string& name, const Result<Answer>& answer) {
   const int64_t serial = sandbox.record.serial;
   if (!answer && answer.error().executed == Executed::no) {

@@ -6,6 +6,9 @@
 namespace dsec {
 namespace {
 
+// The other end runs under the sandbox's CPU limit, beside all its work.
+constexpr Duration kTransferPatience = 120s;
+
 std::string stored_path(const Sandbox& sandbox, uint64_t index) {
   return cat(StateStore::answer_folder(sandbox.record.serial), "/", index);
 }
@@ -36,7 +39,7 @@ Task<Result<AgentLink>> Transfers::open(SandboxPtr sandbox, const protocol::Tran
   co_await disk_.before_work(sandbox);
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(link, co_await agents_.open(sandbox, frame));
-  if (auto ready = co_await link.expect<protocol::Done>(after(kAgentPatience)); !ready) {
+  if (auto ready = co_await link.expect<protocol::Done>(after(kTransferPatience)); !ready) {
     co_return Failure(co_await agents_.explain_transfer(sandbox, ready.error()));
   }
   co_return std::move(link);
@@ -77,13 +80,13 @@ Task<Result<Answer>> Transfers::send_in(SandboxPtr sandbox, const protocol::Tran
     const auto sent = co_await send_pieces(link, *piece);
     more = sent && !piece->empty();
   }
-  const auto done = co_await link.expect<protocol::Done>(after(kAgentPatience));
+  const auto done = co_await link.expect<protocol::Done>(after(kTransferPatience));
   if (done) {
     co_return Answer{hash.finish()};
   }
   Error error = co_await agents_.explain_transfer(sandbox, done.error());
   if (error.code == Code::disk_limit_exceeded) {
-    if (co_await disk_.node_was_full(sandbox, began)) {
+    if (co_await disk_.node_was_full(sandbox, began, true)) {
       error = {Code::node_exhausted,
                "the node's disk is full, though the sandbox is within its limit"};
     }
@@ -98,7 +101,7 @@ Task<Result<>> Transfers::read_out(SandboxPtr sandbox, const protocol::Transfer&
                                    const PieceSink& sink) {
   DSEC_CO_TRY(link, co_await open(sandbox, request));
   while (true) {
-    const auto frame = co_await link.receive(after(kAgentPatience));
+    const auto frame = co_await link.receive(after(kTransferPatience));
     if (!frame || frame->type != static_cast<uint8_t>(protocol::Type::data)) {
       const auto failure = frame.and_then(AgentLink::read<protocol::Output>);
       Error error = failure ? Error{.os_error = EPROTO} : failure.error();
@@ -140,6 +143,10 @@ Task<Result<Answer>> Transfers::store_content(SandboxPtr sandbox, const protocol
     if (size > kHistoryLimit) {
       co_return fail(Code::too_large, "a read with a step is stored, and may be ",
                      kHistoryLimit / kMiB, " MiB long; leave the step out");
+    }
+    if (disk_.node_is_short()) {
+      co_return fail(Code::no_capacity,
+                     "a read with a step is stored, and the node is short of disk");
     }
     const auto write = [&] { return write_all(file.get(), piece); };
     co_return co_await files_.run(write);

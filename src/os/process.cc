@@ -13,25 +13,65 @@
 
 namespace dsec {
 
-Result<pid_t> clone_process(uint64_t flags, int cgroup, Fd* pidfd) {
-  int pidfd_number = -1;
-  clone_args arguments{};
-  arguments.flags = flags;
-  arguments.exit_signal = SIGCHLD;
-  if (cgroup >= 0) {
-    arguments.flags |= CLONE_INTO_CGROUP;
-    arguments.cgroup = static_cast<uint64_t>(cgroup);
-  }
-  if (pidfd != nullptr) {
-    arguments.flags |= CLONE_PIDFD;
-    arguments.pidfd = reinterpret_cast<uintptr_t>(&pidfd_number);
-  }
+namespace {
+
+Result<pid_t> fork_with(clone_args arguments) {
   const long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
   DSEC_SYS(pid, "make a process");
-  if (pid > 0 && pidfd != nullptr) {
-    pidfd->reset(pidfd_number);
-  }
   return static_cast<pid_t>(pid);
+}
+
+[[noreturn]] void run_body(const std::function<void()>* body) {
+  (*body)();
+  _exit(1);
+}
+
+#ifdef __x86_64__
+// The C library has no vfork into a cgroup. The child is on the caller's stack, so it must never
+// return from here: it steps over the red zone and calls down.
+Result<pid_t> vfork_with(clone_args arguments, const std::function<void()>& body) {
+  arguments.flags |= CLONE_VM | CLONE_VFORK;
+  long result = SYS_clone3;
+  asm volatile(
+      "syscall\n"
+      "test %%rax, %%rax\n"
+      "jnz 1f\n"
+      "sub $128, %%rsp\n"
+      "and $-16, %%rsp\n"
+      "mov %%rdx, %%rdi\n"
+      "call *%%rbx\n"
+      "1:"
+      : "+a"(result)
+      : "D"(&arguments), "S"(sizeof arguments), "d"(&body), "b"(&run_body)
+      : "rcx", "r11", "cc", "memory");
+  if (result < 0) {
+    errno = static_cast<int>(-result);
+    return fail_errno("make a process");
+  }
+  return static_cast<pid_t>(result);
+}
+#endif
+
+}  // namespace
+
+Result<pid_t> clone_process(uint64_t flags) {
+  return fork_with({.flags = flags, .exit_signal = SIGCHLD});
+}
+
+Result<pid_t> start_child(int cgroup, [[maybe_unused]] bool borrow_memory,
+                          const std::function<void()>& body) {
+  const clone_args arguments{
+      .flags = CLONE_INTO_CGROUP, .exit_signal = SIGCHLD, .cgroup = static_cast<uint64_t>(cgroup)};
+#ifdef __x86_64__
+  if (borrow_memory) {
+    return vfork_with(arguments, body);
+  }
+#endif
+  DSEC_TRY(pid, fork_with(arguments));
+  if (pid == 0) {
+    run_body(&body);
+  }
+  return pid;
 }
 
 Result<Fd> open_pidfd(pid_t pid) {
@@ -59,8 +99,7 @@ Result<uint64_t> start_time_of(int proc, pid_t pid) {
   return parse_number<uint64_t>(fields[kStartTime]).value_or(0);
 }
 
-void close_others(std::vector<int> keep) {
-  std::sort(keep.begin(), keep.end());
+void close_others(std::span<const int> keep) {
   int first = 3;
   for (const int kept : keep) {
     if (kept > first) {
@@ -69,6 +108,15 @@ void close_others(std::vector<int> keep) {
     first = std::max(first, kept + 1);
   }
   close_range(first, ~0U, 0);
+}
+
+Result<> lower_limit(Resource resource, rlim_t soft, rlim_t hard) {
+  rlimit limit{};
+  getrlimit(resource, &limit);
+  limit.rlim_max = std::min(limit.rlim_max, hard);
+  limit.rlim_cur = std::min(limit.rlim_max, soft);
+  DSEC_SYS(setrlimit(resource, &limit), "set a resource limit");
+  return {};
 }
 
 Result<> set_capabilities(uint64_t mask) {

@@ -42,6 +42,19 @@ class Walk {
     return name;
   }
 
+  // After leave() has failed: goes down again from the top, as far as the names still lead.
+  void find_way_back(int directory) {
+    for (size_t depth = 0; depth < levels_.size(); ++depth) {
+      auto opened = open_at(depth == 0 ? directory : current_.get(), levels_[depth].name,
+                            O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+      if (!opened) {
+        levels_.resize(depth);
+        return;
+      }
+      current_ = std::move(*opened);
+    }
+  }
+
   std::optional<std::string> next_name() {
     auto& names = levels_.back().names;
     if (names.empty()) {
@@ -101,7 +114,7 @@ Result<uint64_t> measure_tree(int directory, const std::string& name) {
     const auto entry = walk.next_name();
     if (!entry) {
       if (!walk.leave()) {
-        break;
+        walk.find_way_back(directory);
       }
       continue;
     }

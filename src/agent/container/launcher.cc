@@ -1,10 +1,13 @@
 #include "agent/container/launcher.h"
 
 #include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <linux/securebits.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 
 #include <csignal>
@@ -55,8 +58,8 @@ Result<> make_template() {
     carried.push_back({.from = path, .to = path, .optional = true});
   }
   DSEC_CHECK(enter_empty_root(carried));
-  for (const char* path : {"/dev/pts", "/dev/shm", "/sys/fs/cgroup", "/empty", "/stage/proc",
-                           "/stage/dev", "/stage/sys", "/stage/private"}) {
+  for (const char* path : {"/dev/pts", "/dev/shm", "/sys/fs/cgroup", "/stage/proc", "/stage/dev",
+                           "/stage/sys", "/stage/private"}) {
     DSEC_CHECK(make_directories(AT_FDCWD, path, 0755));
   }
   DSEC_CHECK(make_devices());
@@ -70,14 +73,28 @@ Result<> make_template() {
   return {};
 }
 
-Result<> prepare() {
+// Every container inherits this one copy, which saves compiling it to machine code for each.
+// With CAP_SYS_ADMIN it needs no no_new_privs, which would break sudo and su.
+Result<> install_filter(const std::string& instructions) {
+  const sock_fprog program{static_cast<unsigned short>(instructions.size() / sizeof(sock_filter)),
+                           reinterpret_cast<sock_filter*>(const_cast<char*>(instructions.data()))};
+  DSEC_SYS(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program),
+           "install the seccomp filter");
+  return {};
+}
+
+Result<> prepare(const protocol::Launch& request) {
   DSEC_CHECK(make_template());
   DSEC_SYS(setgroups(0, nullptr), "drop groups");
   DSEC_SYS(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities across setuid");
   // Sandboxes inherit this, so the host's OOM killer picks them before the server.
   DSEC_CHECK(write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500"));
+  // Programs that close every possible descriptor crawl under a larger soft limit.
+  DSEC_CHECK(lower_limit(RLIMIT_NOFILE, 65536, RLIM_INFINITY));
+  // At one byte, and only at that, the kernel does not start the host's crash handler.
+  DSEC_CHECK(lower_limit(RLIMIT_CORE, 1, 1));
   std::signal(SIGCHLD, SIG_IGN);
-  return {};
+  return install_filter(request.seccomp_program);
 }
 
 Result<> map_ids(pid_t pid, uint32_t first_id) {
@@ -89,48 +106,47 @@ Result<> map_ids(pid_t pid, uint32_t first_id) {
 // The kernel charges inotify instances, keys and the like to the user who made a namespace, so
 // each is made by an id of its own. That id stays the agent's. It is not mapped inside, so no
 // command can take it and with it the right to change the agent's limits or priority.
-Result<pid_t> clone_as(uint32_t agent_uid, Fd& pidfd) {
+Result<pid_t> clone_as(uint32_t agent_uid) {
   DSEC_SYS(setresgid(agent_uid, agent_uid, agent_uid), "take group ", agent_uid);
   DSEC_SYS(setresuid(agent_uid, agent_uid, agent_uid), "take id ", agent_uid);
-  auto pid = clone_process(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS, -1, &pidfd);
+  auto pid = clone_process(CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNS);
   if (pid != 0 && (setresuid(0, 0, 0) < 0 || setresgid(0, 0, 0) < 0)) {
     _exit(1);
   }
   return pid;
 }
 
-Result<> spawn(protocol::Envelope envelope, const protocol::Launch& launch) {
+Result<> spawn(protocol::Envelope envelope) {
   DSEC_TRY(request, wire::decode<protocol::Spawn>(envelope.frame));
   if (envelope.fds.size() != 1) {
     return fail(Code::internal, "Spawn must carry one socket");
   }
   DSEC_TRY(mapped, make_pipe());
-  Fd pidfd;
-  DSEC_TRY(pid, clone_as(request.agent_uid, pidfd));
+  DSEC_TRY(pid, clone_as(request.agent_uid));
   if (pid == 0) {
     close(kControlFd);
     mapped.writer.reset();
     char go = 0;
     if (read(mapped.reader.get(), &go, 1) == 1) {
       mapped.reader.reset();
-      std::ignore = run_container(std::move(envelope.fds[0]), launch.seccomp_program);
+      std::ignore = run_container(std::move(envelope.fds[0]));
     }
     _exit(1);
   }
   DSEC_CHECK(map_ids(pid, request.first_id));
   DSEC_CHECK(write_all(mapped.writer.get(), "!"));
   const protocol::Spawned answer{static_cast<uint32_t>(pid)};
-  return send_packet(kControlFd, wire::encode(answer), {pidfd.get()});
+  return send_packet(kControlFd, wire::encode(answer));
 }
 
 }  // namespace
 
 Result<> run_launcher(const protocol::Launch& request) {
   std::signal(SIGPIPE, SIG_IGN);
-  DSEC_CHECK(protocol::report(kControlFd, prepare()));
+  DSEC_CHECK(protocol::report(kControlFd, prepare(request)));
   while (true) {
     DSEC_TRY(envelope, protocol::receive_envelope(kControlFd, kNever));
-    if (const auto spawned = spawn(std::move(envelope), request); !spawned) {
+    if (const auto spawned = spawn(std::move(envelope)); !spawned) {
       std::ignore = protocol::report(kControlFd, spawned);
     }
   }

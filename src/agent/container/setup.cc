@@ -1,7 +1,5 @@
 #include "agent/container/setup.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/fsuid.h>
@@ -9,7 +7,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <span>
 
@@ -24,7 +21,6 @@ namespace dsec::agent {
 namespace {
 
 struct Container {
-  std::string_view seccomp_program;
   protocol::Activate request;
   std::vector<Fd> fds;
   User user;
@@ -78,19 +74,13 @@ Result<> mount_stage(Container&) {
 // Files that only the host's root can read, such as kcore and kpagecgroup, need no mask: they
 // are closed to everyone here.
 Result<> mask_proc(Container&) {
-  constexpr std::pair<const char*, const char*> kMasks[] = {
-      {"acpi", "/empty"},         {"asound", "/empty"},       {"bus", "/empty"},
-      {"fs", "/empty"},           {"irq", "/empty"},          {"scsi", "/empty"},
-      {"cmdline", "/dev/null"},   {"diskstats", "/dev/null"}, {"interrupts", "/dev/null"},
-      {"kallsyms", "/dev/null"},  {"key-users", "/dev/null"}, {"keys", "/dev/null"},
-      {"sys", "/stage/proc/sys"},
-  };
-  for (const auto& [name, cover] : kMasks) {
-    const auto bound = bind_mount(cover, cat("/stage/proc/", name));
+  for (const char* name : {"cmdline", "diskstats", "interrupts", "kallsyms", "keys"}) {
+    auto bound = bind_mount("/dev/null", cat("/stage/proc/", name));
     if (!bound && bound.error().os_error != ENOENT) {
       return bound;
     }
   }
+  DSEC_CHECK(bind_mount("/stage/proc/sys", "/stage/proc/sys"));
   return make_read_only("/stage/proc/sys");
 }
 
@@ -178,21 +168,11 @@ Result<> complete_image(Container& container) {
   return {};
 }
 
-// With CAP_SYS_ADMIN this needs no no_new_privs, which would break sudo and su.
-Result<> install_filter(Container& container) {
-  const sock_fprog program{
-      static_cast<unsigned short>(container.seccomp_program.size() / sizeof(sock_filter)),
-      reinterpret_cast<sock_filter*>(const_cast<char*>(container.seccomp_program.data()))};
-  DSEC_SYS(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program), "seccomp");
-  return {};
-}
-
 constexpr Step kActivation[] = {
     {"mount private files", mount_private_files},
     {"choose CPUs", choose_cpus},
     {"enter the root", enter_root},
     {"complete the image", complete_image},
-    {"install the seccomp filter", install_filter},  // Last: it forbids the calls above.
 };
 
 Result<> run_steps(std::span<const Step> steps, Container& container) {
@@ -242,8 +222,8 @@ Surroundings surroundings_of(Container container) {
 
 }  // namespace
 
-Result<> run_container(Fd control, std::string_view seccomp_program) {
-  Container container{.seccomp_program = seccomp_program};
+Result<> run_container(Fd control) {
+  Container container;
   DSEC_CHECK(protocol::report(control.get(), run_steps(kBlankSetup, container)));
   DSEC_TRY(envelope, protocol::receive_envelope(control.get(), kNever));
   DSEC_CHECK(protocol::report(control.get(), activate(std::move(envelope), container)));

@@ -1,6 +1,8 @@
 #include "agent/files/single_file.h"
 
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include <climits>
 #include <cstdio>
@@ -22,6 +24,15 @@ Result<> require_regular(const struct stat& status, const std::string& path) {
     return fail(Code::invalid_request, quote(path), " is not a regular file");
   }
   return {};
+}
+
+// EIO from the sandbox's root is the platform's fault. From a link into /proc it is not.
+void excuse_io_error(int file) {
+  const int reason = errno;
+  struct statfs filesystem{};
+  const bool on_root =
+      fstatfs(file, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
+  errno = reason == EIO && !on_root ? EINVAL : reason;
 }
 
 std::string parent_of(const std::string& path) { return path.substr(0, path.rfind('/') + 1); }
@@ -58,7 +69,9 @@ Result<> copy_into(int file, ByteSource& source, const std::string& path) {
       return {};
     }
     if (const auto written = write_all(file, {copy_buffer, count}); !written) {
-      return fail_within(written.error(), quote(path));
+      errno = written.error().os_error;
+      excuse_io_error(file);
+      return fail_errno("write ", quote(path));
     }
   }
 }
@@ -67,7 +80,10 @@ Result<uint64_t> copy_from(int file, ByteSink& sink, uint64_t most, const std::s
   uint64_t copied = 0;
   while (copied < most) {
     const ssize_t count = read(file, copy_buffer, std::min<uint64_t>(most - copied, kCopySize));
-    DSEC_SYS(count, "read ", quote(path));
+    if (count < 0) {
+      excuse_io_error(file);
+      return fail_errno("read ", quote(path));
+    }
     if (count == 0) {
       break;
     }

@@ -12,6 +12,8 @@ constexpr size_t kLargestRequest = 24 * kMiB;
 constexpr size_t kLargestChunk = 256 * kKiB;
 constexpr size_t kMostRunning = 256;
 constexpr size_t kMostShells = 64;
+// How long Input waits for a process to read what came before.
+constexpr Duration kInputPatience = 30s;
 
 enum class Type : uint8_t {
   done,

@@ -34,7 +34,7 @@ struct Launch {
   DSEC_WIRE(seccomp_program)
 };
 
-// Carries the new container's control socket. Answered with Spawned, which carries a pidfd.
+// Carries the new container's control socket. Answered with Spawned.
 struct Spawn {
   static constexpr Type kType = startup_type(2);
   uint32_t agent_uid = 0;

@@ -1,6 +1,7 @@
 #include "agent/runtime/agent.h"
 
 #include <malloc.h>
+#include <sys/ptrace.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -38,9 +39,7 @@ class Agent {
     }
     sink_.wait_on(poller);
     for_each_activity([&](Activity& activity) { activity.wait_on(poller); });
-    if (running() > 0) {
-      poller.wake_at(meminfo_due_);
-    }
+    poller.wake_at(meminfo_due_);
     poller.wait();
 
     if (poller.ready(child_signals_)) {
@@ -87,6 +86,11 @@ class Agent {
       if (pid <= 0) {
         workload_.sweep();
         return;
+      }
+      if (WIFSTOPPED(status)) {
+        // It called PTRACE_TRACEME, which made the agent its tracer.
+        ptrace(PTRACE_DETACH, pid, 0, WSTOPSIG(status) == SIGTRAP ? 0 : WSTOPSIG(status));
+        continue;
       }
       for_each_activity([&](Activity& activity) { activity.on_exit(pid, status); });
     }
@@ -151,7 +155,11 @@ class Agent {
       return fail(Code::quota_exceeded, "a sandbox runs at most ", protocol::kMostRunning,
                   " commands and processes at once; wait for some to end");
     }
-    meminfo_due_ = Clock::now();
+    // With no process about, it is as the last command left it.
+    if (workload_.process_count() > 0) {
+      workload_.refresh_meminfo();
+    }
+    meminfo_due_ = after(kMeminfoPeriod);
     return {};
   }
 
@@ -164,6 +172,9 @@ class Agent {
     }
     DSEC_CHECK(check_room());
     const std::string shell_name = request.shell;
+    if (shells_.size() >= protocol::kMostShells) {
+      std::erase_if(shells_, [](const auto& entry) { return entry.second->empty(); });
+    }
     if (!shell_name.empty() && !shells_.contains(shell_name) &&
         shells_.size() >= protocol::kMostShells) {
       return fail(Code::quota_exceeded, "a sandbox has at most ", protocol::kMostShells,
@@ -252,9 +263,9 @@ class Agent {
     std::erase_if(shells_, [](const auto& entry) { return entry.second->done(); });
     std::erase_if(held_, [](const auto& entry) { return entry.second->never_ran(); });
     forget_oldest_process();
-    if (running() > 0 && Clock::now() >= meminfo_due_) {
+    if (meminfo_due_ != kNever && (running() == 0 || Clock::now() >= meminfo_due_)) {
       workload_.refresh_meminfo();
-      meminfo_due_ = after(kMeminfoPeriod);
+      meminfo_due_ = running() == 0 ? kNever : after(kMeminfoPeriod);
     }
     if (peers_gone > 0 && peers_.empty()) {
       malloc_trim(0);
@@ -271,7 +282,7 @@ class Agent {
   std::map<uint32_t, std::unique_ptr<Background>> processes_;
   std::map<uint64_t, std::shared_ptr<Command>> held_;
   uint32_t last_process_id_ = 0;
-  Deadline meminfo_due_;
+  Deadline meminfo_due_ = kNever;
 };
 
 }  // namespace

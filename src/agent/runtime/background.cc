@@ -10,7 +10,6 @@
 namespace dsec::agent {
 namespace {
 
-constexpr Duration kInputPatience = 30s;
 constexpr size_t kInputBacklog = kMiB;
 
 struct Ends {
@@ -63,7 +62,7 @@ Background::Background(Child child, Workload& workload, Sink& sink)
       oom_kills_before_(workload.oom_kills()) {}
 
 Background::~Background() {
-  child_.leaf().take_usage();  // Or the leaf's next command would be charged for it.
+  child_.leaf().spoil();
   workload_.give_back(std::move(child_.leaf()));
 }
 
@@ -102,7 +101,7 @@ void Background::handle(const protocol::Watch& request, const Peer& peer) {
 }
 
 void Background::handle(const protocol::Input& request, const Peer& peer) {
-  waiting_input_.push_back({request, peer, after(kInputPatience)});
+  waiting_input_.push_back({request, peer, after(protocol::kInputPatience)});
 }
 
 void Background::handle(const protocol::Signal& request, const Peer& peer) {
@@ -195,7 +194,7 @@ void Background::end(const Result<Ending>& ending) {
       stream->reset();
     }
     if (!ending) {
-      log_.add(!terminal_, cat("dsec: ", ending.error().message, "\n"));
+      failure_ = ending.error();
     }
     const Ending own = timed_out_ ? kTimedOut : ending.value_or(Ending{.exit_code = 126});
     const Ending blamed = blame_memory(own, workload_.oom_kills() - oom_kills_before_);
@@ -239,7 +238,9 @@ void Background::feed_watchers() {
     while (!watcher.peer->closed() && !watcher.peer->busy()) {
       const auto piece = log_.piece_at(watcher.offset);
       if (!piece) {
-        if (!state_.running) {
+        if (failure_) {
+          watcher.peer->send(protocol::failed(*failure_));
+        } else if (!state_.running) {
           watcher.peer->send(protocol::Processes{{state_}});
         }
         return !state_.running;

@@ -55,6 +55,7 @@ class Background final : public Activity {
   Workload& workload_;
   Sink& sink_;
   protocol::ProcessState state_;
+  std::optional<Error> failure_;  // The platform could not start it.
   bool terminal_ = false;
   bool keep_output_ = false;
   bool timed_out_ = false;

@@ -18,7 +18,17 @@ constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 constexpr uint8_t kKilled = 128 + SIGKILL;
 
-Result<> wire_up(const Wiring& wiring, Fd& failure) {
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) {
+    pointers.push_back(const_cast<char*>(text.c_str()));
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+Result<> wire_up(const Wiring& wiring) {
   DSEC_SYS(setsid(), "start a session");
   // The agent's own 0, 1 and 2 are /dev/null.
   int number = 0;
@@ -31,32 +41,43 @@ Result<> wire_up(const Wiring& wiring, Fd& failure) {
   if (wiring.terminal) {
     DSEC_SYS(ioctl(0, TIOCSCTTY, 0), "take the terminal");
   }
-  if (wiring.extra.empty()) {
-    return {};
-  }
-  // The wanted numbers may be in use, so everything needed first moves above them.
-  constexpr int kAbove = 256;
-  failure.reset(fcntl(failure.get(), F_DUPFD_CLOEXEC, kAbove));
-  std::vector<int> moved;
-  for (const auto& [source, target] : wiring.extra) {
-    moved.push_back(fcntl(source, F_DUPFD_CLOEXEC, kAbove));
-  }
-  for (size_t index = 0; index < moved.size(); ++index) {
-    DSEC_SYS(dup2(moved[index], wiring.extra[index].second), "pass a descriptor");
-  }
   return {};
 }
 
-Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& wiring,
-                 Fd& failure) {
-  DSEC_CHECK(workload.confine());
-  DSEC_SYS(fchdir(launch.directory.get()), "enter the working directory");
-  DSEC_CHECK(wire_up(wiring, failure));
-  std::vector<int> kept = {failure.get()};
-  for (const auto& [source, target] : wiring.extra) {
-    kept.push_back(target);
+// Leaves nothing of the agent's open, but for `failure`, which may get a new number.
+Result<> keep_only_extras(const Wiring& wiring, int& failure) {
+  if (wiring.first_extra == 0) {
+    close_others({&failure, 1});
+    return {};
   }
-  close_others(std::move(kept));
+  // The wanted numbers may be in use, so everything needed first moves above them.
+  const int above = wiring.first_extra + 2;
+  failure = fcntl(failure, F_DUPFD_CLOEXEC, above);
+  const int first = fcntl(wiring.extra[0], F_DUPFD_CLOEXEC, above);
+  const int second = fcntl(wiring.extra[1], F_DUPFD_CLOEXEC, above);
+  DSEC_SYS(dup2(first, wiring.first_extra), "pass a descriptor");
+  DSEC_SYS(dup2(second, wiring.first_extra + 1), "pass a descriptor");
+  const int kept[] = {wiring.first_extra, wiring.first_extra + 1, failure};
+  close_others(kept);
+  return {};
+}
+
+// As a shell would report it.
+[[noreturn]] void give_up(std::string_view subject, int reason, int exit_code) {
+  for (const std::string_view part : {subject, {": "}, {strerrordesc_np(reason)}, {"\n"}}) {
+    std::ignore = write(2, part.data(), part.size());
+  }
+  _exit(exit_code);
+}
+
+Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& wiring,
+                 int& failure) {
+  DSEC_CHECK(workload.confine());
+  DSEC_CHECK(wire_up(wiring));
+  if (fchdir(launch.directory.get()) < 0) {
+    give_up("the working directory", errno, kCannotRun);
+  }
+  DSEC_CHECK(keep_only_extras(wiring, failure));
   // SIGXFSZ stays ignored, so that a write past the disk limit fails rather than kills.
   std::signal(SIGPIPE, SIG_DFL);
   sigset_t none;
@@ -65,34 +86,19 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
   return become(launch.user);
 }
 
-std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) {
-    pointers.push_back(const_cast<char*>(text.c_str()));
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
+// This may run in the agent's own memory, so only a failure of the platform allocates.
 [[noreturn]] void run_child(const Workload& workload, const Launch& launch, const Wiring& wiring,
-                            Fd failure) {
+                            int failure, char* const* argv) {
   if (const auto prepared = prepare(workload, launch, wiring, failure); !prepared) {
     // A sandbox can be out of memory by its own doing, and that must not count as our fault.
     if (prepared.error().os_error != ENOMEM) {
-      std::ignore = write_all(failure.get(), prepared.error().message);
+      std::ignore = write_all(failure, prepared.error().message);
     }
     _exit(kCannotRun);
   }
-  auto argv = pointers_to(launch.argv);
-  auto env = pointers_to(launch.env);
-  environ = env.data();
-  // Closed first, or the file's name or interpreter could be a /proc/self/fd link to it.
-  failure.reset();
-  execvp(launch.file.c_str(), argv.data());
-  const int reason = errno;
-  std::ignore = write_all(2, cat(launch.file, ": ", std::strerror(reason), "\n"));
-  _exit(reason == ENOENT || reason == ENOTDIR ? kNotFound : kCannotRun);
+  close(failure);
+  execvp(launch.file.c_str(), argv);
+  give_up(launch.file, errno, errno == ENOENT || errno == ENOTDIR ? kNotFound : kCannotRun);
 }
 
 }  // namespace
@@ -127,17 +133,19 @@ bool Clearance::reached(const Leaf& leaf) {
   return Clock::now() >= std::min(settled_, give_up_);
 }
 
-// A true fork, not vfork: a sandbox could stop a vforked child, and the agent with it.
 Result<Child> Child::start(Workload& workload, const Launch& launch, const Wiring& wiring) {
   DSEC_TRY(failure, make_stdio_pipe(true));
   DSEC_TRY(leaf, workload.take_leaf());
-  auto pid = workload.fork_into(leaf);
+  auto argv = pointers_to(launch.argv);
+  auto env = pointers_to(launch.env);
+  // execvp looks for PATH in the environment that it passes on.
+  char** const own_env = std::exchange(environ, env.data());
+  auto pid = workload.start_in(
+      leaf, true, [&] { run_child(workload, launch, wiring, failure.writer.get(), argv.data()); });
+  environ = own_env;
   if (!pid) {
     workload.give_back(std::move(leaf));
     return Failure(pid.error());
-  }
-  if (*pid == 0) {
-    run_child(workload, launch, wiring, std::move(failure.writer));
   }
   Child child;
   child.pid_ = *pid;
@@ -151,6 +159,9 @@ bool Child::on_exit(pid_t pid, int status) {
     return false;
   }
   status_ = status;
+  if (ending_of_status(status).exit_code == kKilled) {
+    leaf_.spoil();
+  }
   return true;
 }
 

@@ -13,8 +13,9 @@ struct Wiring {
   int in = -1;
   int out = -1;
   int err = -1;
-  bool terminal = false;                   // `in` becomes the controlling terminal.
-  std::vector<std::pair<int, int>> extra;  // Ours, and its number in the child.
+  bool terminal = false;  // `in` becomes the controlling terminal.
+  int first_extra = 0;    // If not zero, the child gets `extra` as this number and the next.
+  int extra[2] = {-1, -1};
 };
 
 struct Ending {

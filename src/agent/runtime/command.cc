@@ -45,7 +45,8 @@ bool Command::never_ran() const { return answer_ && !answer_->has_value(); }
 
 void Command::begin(Streams streams) {
   streams_ = std::move(streams);
-  input_.add(std::move(request_.input));
+  std::string input = std::move(request_.input);
+  input_.add(streams_.in ? std::move(input) : std::string());
   oom_kills_before_ = workload_.oom_kills();
   began_ = Clock::now();
   deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms);
@@ -75,7 +76,7 @@ void Command::pump(const Poller& poller) {
   if (poller.ready(streams_.in)) {
     input_.flush(streams_.in);
   }
-  if (input_.empty() && streams_.in_opened) {
+  if (input_.empty()) {
     streams_.in.reset();
   }
   if (poller.ready(streams_.out)) {

@@ -13,8 +13,6 @@ class Command {
     Fd in;
     Fd out;
     Fd err;
-    // False while the command has yet to open `in`, which must stay open until then.
-    bool in_opened = true;
   };
 
   Command(protocol::Run request, const Workload& workload);
@@ -28,7 +26,6 @@ class Command {
   bool never_ran() const;
 
   void begin(Streams streams);
-  void mark_input_opened() { streams_.in_opened = true; }
   void wait_on(Poller& poller);
   void pump(const Poller& poller);
   bool overdue() const { return Clock::now() >= deadline_; }

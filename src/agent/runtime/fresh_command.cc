@@ -23,8 +23,12 @@ class FreshCommand final : public Activity {
     if (!ending) {
       return;
     }
+    // If the agent was held up, the server has done the killing.
+    const bool timed_out =
+        *ending &&
+        (child_.killed() || (command_->overdue() && (*ending)->exit_code == kTimedOut.exit_code));
     command_->stop(sink_);
-    command_->finish(*ending && child_.killed() ? kTimedOut : *ending, child_.leaf().take_usage());
+    command_->finish(timed_out ? kTimedOut : *ending, child_.leaf().take_usage());
     workload_.give_back(std::move(child_.leaf()));
   }
 

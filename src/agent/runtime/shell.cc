@@ -15,6 +15,11 @@ constexpr Duration kAbandonWithin = 3s;
 
 uint64_t shells_made = 0;
 
+Failure no_room() {
+  return fail(Code::quota_exceeded,
+              "no room for a shell's input and pipes; remove files from /dev/shm");
+}
+
 }  // namespace
 
 Shell::Shell(Workload& workload, Sink& sink) : workload_(workload), sink_(sink) {}
@@ -50,32 +55,46 @@ Result<> Shell::start_process(const protocol::Program& program) {
     launch.argv.emplace_back("-l");
   }
 
-  folder_name_ = cat(++shells_made);
-  auto folder = ensure_directory(workload_.surroundings().shell_folder.get(), folder_name_, 0711);
-  if (!folder) {
-    return fail(Code::quota_exceeded, "no room for a shell; remove files from /dev/shm");
-  }
-  folder_ = std::move(*folder);
+  DSEC_CHECK(make_folder());
   DSEC_TRY(input, make_stdio_pipe(false));
   DSEC_TRY(status, make_stdio_pipe(true));
-  const Wiring wiring{
-      .in = input.reader.get(),
-      .extra = {{status.writer.get(), script.status_fd()}, {folder_.get(), script.folder_fd()}}};
+  const Wiring wiring{.in = input.reader.get(),
+                      .first_extra = script.status_fd(),
+                      .extra = {status.writer.get(), folder_.get()}};
   DSEC_TRY(child, Child::start(workload_, launch, wiring));
   process_.emplace(Process{std::move(child), script, launch.user.uid, std::move(input.writer),
                            std::move(status.reader)});
   return {};
 }
 
-// The shell can reach this folder, so whatever is in it is checked.
-Result<Fd> Shell::make_fifo(const char* name, int flags) const {
+// A shell can reach these folders and may have planted links, so nothing there is followed.
+Result<> Shell::make_folder() {
+  const int parent = workload_.surroundings().shell_folder.get();
+  folder_name_ = cat(++shells_made);
+  mkdirat(parent, folder_name_.c_str(), 0711);
+  auto folder = open_at(parent, folder_name_, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
+  if (!folder) {
+    return no_room();
+  }
+  folder_ = std::move(*folder);
+  return {};
+}
+
+// A file, since opening a FIFO again as /dev/stdin would wait for a writer.
+Result<> Shell::write_input(std::string_view bytes) const {
+  unlinkat(folder_.get(), "in", 0);
+  const auto file = open_at(folder_.get(), "in", O_WRONLY | O_CREAT | O_EXCL, 0444);
+  return file && write_all(file->get(), bytes) ? ok() : no_room();
+}
+
+Result<Fd> Shell::make_fifo(const char* name) const {
   unlinkat(folder_.get(), name, 0);
   mknodat(folder_.get(), name, S_IFIFO | 0600, 0);
-  auto fifo = open_at(folder_.get(), name, flags | O_NONBLOCK | O_NOFOLLOW);
+  auto fifo = open_at(folder_.get(), name, O_RDONLY | O_NONBLOCK | O_NOFOLLOW);
   struct stat status{};
   if (!fifo || fstat(fifo->get(), &status) < 0 || !S_ISFIFO(status.st_mode) ||
       fchmod(fifo->get(), 0666) < 0) {
-    return fail(Code::quota_exceeded, "no room for a shell's pipes; remove files from /dev/shm");
+    return no_room();
   }
   return fifo;
 }
@@ -115,10 +134,10 @@ Result<> Shell::send(Command& command) {
   }
 
   const bool has_input = !command.request().input.empty();
-  DSEC_TRY(in, has_input ? make_fifo("in", O_RDWR) : Fd());
-  DSEC_TRY(out, make_fifo("out", O_RDONLY));
-  DSEC_TRY(err, make_fifo("err", O_RDONLY));
-  command.begin({std::move(in), std::move(out), std::move(err), false});
+  DSEC_CHECK(has_input ? write_input(command.request().input) : ok());
+  DSEC_TRY(out, make_fifo("out"));
+  DSEC_TRY(err, make_fifo("err"));
+  command.begin({Fd(), std::move(out), std::move(err)});
   reported_.reset();
   process_->outbox.add(process_->script.run(++serial_, program, has_input, process_->last_status));
   process_->outbox.flush(process_->input);
@@ -154,11 +173,7 @@ void Shell::read_status() {
   lines.pop_back();
   for (const std::string_view line : lines) {
     const auto words = split(line, ' ');
-    if (phase_ == Phase::idle || parse_number<uint64_t>(words[0]) != serial_) {
-      continue;
-    }
-    queue_.front()->mark_input_opened();
-    if (words.size() == 3) {
+    if (words.size() == 3 && parse_number<uint64_t>(words[0]) == serial_) {
       reported_ = parse_number<uint8_t>(words[2]);
     }
   }
@@ -186,6 +201,7 @@ void Shell::advance_command() {
   switch (phase_) {
     case Phase::idle:
       if (child.exited()) {
+        ended_unseen_ = true;
         forget_process();
       }
       break;
@@ -252,7 +268,9 @@ void Shell::finish(const Result<Ending>& ending) {
   Child& child = process_->child;
   const bool reset = child.exited() || child.killed();
   command->stop(sink_);
-  command->finish(ending, (abandoned_leaf_ ? *abandoned_leaf_ : child.leaf()).take_usage(), reset);
+  unlinkat(folder_.get(), "in", 0);
+  const Usage usage = (abandoned_leaf_ ? *abandoned_leaf_ : child.leaf()).take_usage();
+  command->finish(ending, usage, std::exchange(ended_unseen_, false) || reset);
   process_->last_status = ending ? ending->exit_code : 0;
   if (abandoned_leaf_) {
     workload_.give_back(*std::exchange(abandoned_leaf_, std::nullopt));

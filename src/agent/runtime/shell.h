@@ -19,7 +19,8 @@ class Shell final : public Activity {
   void wait_on(Poller& poller) override;
   void advance(const Poller& poller) override;
   bool on_exit(pid_t pid, int status) override;
-  bool done() const override { return !process_ && queue_.empty(); }
+  bool done() const override { return empty() && !ended_unseen_; }
+  bool empty() const { return !process_ && queue_.empty(); }
 
  private:
   struct Process {
@@ -44,7 +45,9 @@ class Shell final : public Activity {
   void start_next();
   Result<> start_process(const protocol::Program& program);
   Result<> send(Command& command);
-  Result<Fd> make_fifo(const char* name, int flags) const;
+  Result<> make_folder();
+  Result<> write_input(std::string_view bytes) const;
+  Result<Fd> make_fifo(const char* name) const;
   Result<Leaf> move_to_new_leaf();
   void read_status();
   void advance_command();
@@ -61,6 +64,7 @@ class Shell final : public Activity {
   Phase phase_ = Phase::idle;
   Deadline phase_deadline_ = kNever;
   uint64_t serial_ = 0;
+  bool ended_unseen_ = false;  // It died between commands, and the next result must say so.
   std::optional<uint8_t> reported_;
   std::optional<Leaf> abandoned_leaf_;
   std::optional<Clearance> clearance_;

@@ -48,7 +48,6 @@ std::string ShellScript::evaluation(const protocol::Program& program) const {
 
 std::string ShellScript::run(uint64_t serial, const protocol::Program& program, bool has_input,
                              uint8_t last_status) const {
-  const std::string to_status = cat(" >&", status_fd(), "; ");
   // "X && :" gives X's status without tripping errexit. Inside "builtin eval", unlike plain eval,
   // errexit stays in force all the same, so commands act as they would at a prompt.
   const std::string shield = cat(" && ", builtin(":"));
@@ -69,12 +68,8 @@ std::string ShellScript::run(uint64_t serial, const protocol::Program& program, 
     setup += cat("__dsec_home=$PWD; ", builtin("cd"), quoted(program.cwd), shield, "; ");
     cleanup = cat(builtin("cd"), "\"$__dsec_home\"", shield, "\n");
   }
-  if (has_input) {
-    body = cat(builtin("echo"), serial, " opened", to_status, body);
-  }
   const std::string input = has_input ? cat("/proc/self/fd/", folder_fd(), "/in") : "/dev/null";
-  std::string end = report_end(serial);
-  return cat(setup, "{ ", body, "; } <", input, "; ", end, cleanup);
+  return cat(setup, "{ ", body, "; } <", input, "; ", report_end(serial), cleanup);
 }
 
 std::string ShellScript::report_end(uint64_t serial) const {

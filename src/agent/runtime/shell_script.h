@@ -1,7 +1,7 @@
 // The text that drives a persistent shell, which reads it on standard input.
 //
 // A command reaches the shell only as one quoted argument of eval, so no command, however broken,
-// can put the driver out of step. Its streams are FIFOs of its own, and its status comes back on
+// can put the driver out of step. Its output goes to FIFOs of its own, and its status comes back on
 // a separate descriptor, so output holds no markers.
 #pragma once
 
@@ -18,10 +18,9 @@ class ShellScript {
 
   // The shell inherits these two. Plain sh cannot name a descriptor above 9.
   int status_fd() const { return is_bash_ ? 230 : 8; }
-  int folder_fd() const { return is_bash_ ? 231 : 9; }
+  int folder_fd() const { return status_fd() + 1; }
 
-  // Reports "SERIAL opened" once its input is open, and "SERIAL __dsec_end STATUS" at the end.
-  // `program.cwd` must be absolute.
+  // Reports "SERIAL __dsec_end STATUS" at the end. `program.cwd` must be absolute.
   std::string run(uint64_t serial, const protocol::Program& program, bool has_input,
                   uint8_t last_status) const;
 

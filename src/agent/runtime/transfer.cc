@@ -18,12 +18,15 @@ class Helper final : public Activity {
   void advance(const Poller&) override {}
   bool done() const override { return pid_ == 0; }
 
-  bool on_exit(pid_t pid, int) override {
+  bool on_exit(pid_t pid, int status) override {
     if (pid != pid_) {
       return false;
     }
     pid_ = 0;
     leaf_.take_usage();
+    if (status != 0) {
+      leaf_.spoil();
+    }
     workload_.give_back(std::move(leaf_));
     return true;
   }
@@ -137,10 +140,10 @@ Result<> help(const protocol::Transfer& request, const User& user, int socket,
   DSEC_SYS(fcntl(socket, F_SETFL, 0), "make the socket blocking");
   DSEC_CHECK(workload.confine());
   // Nothing of the agent's is left for a planted link to /proc/self/fd to reach.
-  close_others({socket});
+  close_others({&socket, 1});
   DSEC_CHECK(become(user));
   const std::string path = absolute_path(request.path, workload.surroundings());
-  return move_content(request, path, socket).map_error(classify);
+  return move_content(request, path, socket);
 }
 
 }  // namespace
@@ -149,17 +152,16 @@ Result<std::unique_ptr<Activity>> start_transfer(const protocol::Transfer& reque
                                                  Connection& connection, Workload& workload) {
   DSEC_TRY(user, user_for(request.user, workload.surroundings()));
   DSEC_TRY(leaf, workload.take_leaf());
-  const auto pid = workload.fork_into(leaf);
+  const int socket = connection.socket().get();
+  const auto pid = workload.start_in(leaf, false, [&] {
+    if (const auto helped = help(request, user, socket, workload); !helped) {
+      std::ignore = write_all(socket, wire::encode(protocol::failed(classify(helped.error()))));
+    }
+    _exit(0);
+  });
   if (!pid) {
     workload.give_back(std::move(leaf));
     return Failure(pid.error());
-  }
-  if (*pid == 0) {
-    const int socket = connection.socket().get();
-    if (const auto helped = help(request, user, socket, workload); !helped) {
-      std::ignore = write_all(socket, wire::encode(protocol::failed(helped.error())));
-    }
-    _exit(0);
   }
   connection.close();
   return std::make_unique<Helper>(*pid, std::move(leaf), workload);

@@ -26,16 +26,6 @@ std::optional<uint64_t> read_stall(int leaf) {
   return parse_number<uint64_t>(trim(std::string_view(text).substr(total + 6)));
 }
 
-// A limit cannot be raised here, so the server's own hard limit caps each.
-Result<> lower_limit(decltype(RLIMIT_CORE) resource, rlim_t soft, rlim_t hard) {
-  rlimit limit{};
-  getrlimit(resource, &limit);
-  limit.rlim_max = std::min(limit.rlim_max, hard);
-  limit.rlim_cur = std::min(limit.rlim_max, soft);
-  DSEC_SYS(setrlimit(resource, &limit), "set a resource limit");
-  return {};
-}
-
 }  // namespace
 
 Usage Leaf::take_usage() {
@@ -56,7 +46,7 @@ bool Leaf::populated() const {
 std::vector<pid_t> Leaf::processes() const { return processes_in(directory_.get()); }
 
 void Leaf::kill() {
-  killed_ = true;
+  spoil();
   std::ignore = write_setting(directory_.get(), "cgroup.kill", "1");
 }
 
@@ -77,8 +67,7 @@ Result<Leaf> Workload::take_leaf() {
 
 void Workload::give_back(Leaf leaf) {
   // Making and removing a cgroup takes a machine-wide lock, so one is kept for the next command.
-  // Never a killed one: some kernels kill whatever is cloned into it.
-  if (!spare_ && !leaf.killed_ && !leaf.populated()) {
+  if (!spare_ && !leaf.spoiled_ && !leaf.populated()) {
     spare_ = std::move(leaf);
   } else if (unlinkat(surroundings_.work_cgroup.get(), leaf.name_.c_str(), AT_REMOVEDIR) < 0) {
     retired_.push_back(std::move(leaf.name_));
@@ -93,15 +82,20 @@ void Workload::sweep() {
 
 // The cgroup allows kSpareProcesses more than the limit, and RLIMIT_NPROC keeps each command
 // from them. A command that finds the sandbox full may use some, or it could never clean up.
-Result<pid_t> Workload::fork_into(const Leaf& leaf) {
+Result<pid_t> Workload::start_in(Leaf& leaf, bool brief, const std::function<void()>& body) {
   const uint64_t limit = surroundings_.pids;
   const uint64_t most = limit + protocol::kSpareProcesses;
-  const std::string text = reread(surroundings_.pids_current.get());
-  const uint64_t current = parse_number<uint64_t>(trim(text)).value_or(0);
+  const uint64_t current = process_count();
   constexpr uint64_t kRoomToWork = 8;
   process_allowance_ = std::clamp(current + kRoomToWork, limit, most);
 
-  auto pid = current < most ? clone_process(0, leaf.directory_.get()) : Failure(Error{});
+  // Any other process could stop a child that has borrowed memory, and the agent with it.
+  const bool borrow_memory = brief && current == 0;
+  auto pid =
+      current < most ? start_child(leaf.directory_.get(), borrow_memory, body) : Failure(Error{});
+  if (!pid) {
+    leaf.spoil();
+  }
   if (!pid && current + kRoomToWork > limit) {
     return fail(Code::quota_exceeded, "the sandbox has ", current, " processes and its limit is ",
                 limit, "; end some, or raise pids_limit");
@@ -119,11 +113,12 @@ Result<> Workload::confine() const {
   DSEC_SYS(unshare(CLONE_NEWCGROUP), "make a cgroup namespace");
   const uint64_t disk = surroundings_.disk_bytes;
   DSEC_CHECK(lower_limit(RLIMIT_FSIZE, writes_blocked_ ? 0 : disk, disk));
-  DSEC_CHECK(lower_limit(RLIMIT_NPROC, process_allowance_, process_allowance_));
-  // Programs that close every possible descriptor crawl under a larger soft limit.
-  DSEC_CHECK(lower_limit(RLIMIT_NOFILE, 65536, RLIM_INFINITY));
-  // One byte is the value at which the kernel does not start the host's crash handler.
-  return lower_limit(RLIMIT_CORE, 1, 1);
+  return lower_limit(RLIMIT_NPROC, process_allowance_, process_allowance_);
+}
+
+uint64_t Workload::process_count() const {
+  const std::string text = reread(surroundings_.pids_current.get());
+  return parse_number<uint64_t>(trim(text)).value_or(surroundings_.pids);
 }
 
 uint64_t Workload::oom_kills() const {

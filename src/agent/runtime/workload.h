@@ -1,6 +1,8 @@
 // The cgroup in which all of a sandbox's work runs, and the leaves that keep commands apart.
 #pragma once
 
+#include <functional>
+
 #include "agent/runtime/surroundings.h"
 
 namespace dsec::agent {
@@ -18,6 +20,9 @@ class Leaf {
   bool populated() const;
   std::vector<pid_t> processes() const;
   void kill();
+  // Keeps it from being used again: some kernels kill whatever is cloned into a cgroup that was
+  // once killed, as the server may have done from outside.
+  void spoil() { spoiled_ = true; }
   // Waits for RCU, some 20 ms, so it is for rare occasions.
   Result<> move_in(pid_t pid) const;
 
@@ -27,7 +32,7 @@ class Leaf {
   std::string name_;
   Fd directory_;
   Usage counted_;
-  bool killed_ = false;
+  bool spoiled_ = false;
 };
 
 class Workload {
@@ -42,10 +47,12 @@ class Workload {
   // Removes leaves that were given back with processes and have none now.
   void sweep();
 
-  // As fork(). The child starts in the leaf, and must call confine() first.
-  Result<pid_t> fork_into(const Leaf& leaf);
+  // Runs `body` in a child in the leaf. It must call confine() first. If `brief`, it soon execs
+  // and neither allocates nor changes anything, so the child may borrow the agent's memory.
+  Result<pid_t> start_in(Leaf& leaf, bool brief, const std::function<void()>& body);
   Result<> confine() const;
 
+  uint64_t process_count() const;
   uint64_t oom_kills() const;
   void block_writes(bool blocked);
   void refresh_meminfo() const;

@@ -87,7 +87,7 @@ const Member<Error> kError[] = {
     {"code", "string", DSEC_GET(text(traits(it.code).name))},
     {"message", "string", DSEC_GET(text(it.message))},
     {"fault", "string", DSEC_GET(traits(it.code).platform_fault ? "platform" : "caller")},
-    {"retryable", "boolean", DSEC_GET(traits(it.code).retryable&& it.executed == Executed::no)},
+    {"retryable", "boolean", DSEC_GET(traits(it.code).retryable)},
     {"executed", "string", DSEC_GET(text(dsec::name_of(it.executed)))},
 };
 

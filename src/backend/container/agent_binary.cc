@@ -48,7 +48,7 @@ namespace {
   if (ready && _Fork() == 0) {
     fexecve(program, argv, env);
   }
-  _exit(0);
+  _exit(ready ? 0 : errno);
 }
 
 }  // namespace
@@ -80,7 +80,12 @@ Result<Fd> AgentBinary::start(const std::vector<Fd>& cgroups, std::string_view r
     exec_agent(program_.get(), mount_namespace_.get(), sockets.theirs.get(), cgroups);
   }
   sockets.theirs.reset();
-  TEMP_FAILURE_RETRY(waitpid(pid, nullptr, 0));
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
+  if (status != 0) {
+    errno = WEXITSTATUS(status);
+    return fail_errno("move dsec-agent into its cgroups (are they within this cgroup namespace?)");
+  }
   const auto started = send_packet(sockets.ours.get(), role).and_then([&] {
     return protocol::receive_done(sockets.ours.get(), after(30s));
   });

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "os/counters.h"
 #include "os/file.h"
 
 namespace dsec::container {
@@ -82,6 +83,17 @@ Result<std::vector<Hierarchy>> find_hierarchies() {
     }
   }
   return std::move(found);
+}
+
+Result<> check_root_is_free(const Hierarchy& hierarchy) {
+  const std::string& root = hierarchy.mount_point;
+  const bool is_true_root = access((root + "/cgroup.type").c_str(), F_OK) < 0;
+  if (!hierarchy.v2 || !hierarchy.memory || is_true_root || processes_in(AT_FDCWD, root).empty()) {
+    return {};
+  }
+  return fail(Code::unsupported, "this container's top cgroup holds processes, so it cannot pass ",
+              "controllers down; run: cd ", root, " && mkdir -p init && for pid in $(cat ",
+              "cgroup.procs); do echo $pid > init/cgroup.procs; done");
 }
 
 std::string default_parent(const Hierarchy& hierarchy) {

@@ -25,6 +25,10 @@ Result<std::vector<Hierarchy>> find_hierarchies(std::string_view mountinfo,
 // This machine's, with the v2 controllers checked.
 Result<std::vector<Hierarchy>> find_hierarchies();
 
+// In a container, the root of the v2 tree may hold processes and so be unable to pass controllers
+// down. The error then says how to move them.
+Result<> check_root_is_free(const Hierarchy& hierarchy);
+
 // Where sandboxes go unless the config says otherwise.
 std::string default_parent(const Hierarchy& hierarchy);
 

@@ -199,6 +199,14 @@ uint64_t CgroupTree::count_exhaustions(const Fd& watch, uint64_t last_count) con
   return eventfd_read(watch.get(), &fresh) == 0 ? last_count + fresh : last_count;
 }
 
+bool CgroupTree::out_of_processes() const {
+  // Whoever was refused a fork has usually ended by now, and so made a little room.
+  constexpr uint64_t kMargin = 64;
+  const int root = with(&Hierarchy::pids).root.get();
+  return read_number(root, path_of("pids.current")).value_or(0) + kMargin >=
+         read_number(root, path_of("pids.max")).value_or(UINT64_MAX);
+}
+
 Result<std::vector<Fd>> CgroupTree::open_membership(std::string_view cgroup) const {
   std::vector<Fd> files;
   for (const Branch& branch : branches_) {

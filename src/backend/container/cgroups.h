@@ -31,6 +31,8 @@ class CgroupTree {
   Result<Fd> watch_exhaustion() const;
   uint64_t count_exhaustions(const Fd& watch, uint64_t last_count) const;
 
+  bool out_of_processes() const;
+
   // For kKeeperCgroup and kAgentsCgroup. A process joins by writing "0" to each.
   Result<std::vector<Fd>> open_membership(std::string_view cgroup) const;
   std::vector<pid_t> members(std::string_view cgroup) const;

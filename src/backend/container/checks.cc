@@ -60,8 +60,10 @@ Check check_filesystem(const char* type, const char* option) {
 
 Check check_cgroups() {
   const auto found = container::find_hierarchies();
-  if (!found) {
-    return {"cgroups", Verdict::failed, found.error().message};
+  const auto usable =
+      found.and_then([](const auto& all) { return container::check_root_is_free(all[0]); });
+  if (!usable) {
+    return {"cgroups", Verdict::failed, usable.error().message};
   }
   return require("cgroups", geteuid() != 0 || access(found->front().mount_point.c_str(), W_OK) == 0,
                  found->size() == 1 ? "v2" : "v1 controllers beside a v2 tree",

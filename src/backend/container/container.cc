@@ -70,8 +70,11 @@ Fd Container::kill() const {
 }
 
 Result<> Container::free() const {
-  if (const Fd pidfd = kill(); pidfd && !wait_for_exit(pidfd.get(), 60s)) {
-    return fail(Code::internal, "the processes of container ", name, " will not end");
+  if (const Fd pidfd = kill(); pidfd && !wait_for_exit(pidfd.get(), 500ms)) {
+    kill_work();  // The agent cannot die while it waits for a lock that one of these holds.
+    if (!wait_for_exit(pidfd.get(), 60s)) {
+      return fail(Code::internal, "the processes of container ", name, " will not end");
+    }
   }
   DSEC_CHECK(host_.cgroups.remove(name));
   return remove_tree(host_.live.get(), name);

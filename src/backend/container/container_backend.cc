@@ -124,12 +124,15 @@ class ContainerBackend final : public Backend {
     return memory_;
   }
 
-  Deadline memory_last_exhausted() override {
+  Exhaustion last_exhaustion() override {
     const uint64_t count = host_->cgroups.count_exhaustions(exhaustion_, exhaustions_);
     if (std::exchange(exhaustions_, count) != count) {
-      last_exhausted_ = Clock::now();
+      last_exhaustion_.memory = Clock::now();
     }
-    return last_exhausted_;
+    if (host_->cgroups.out_of_processes()) {
+      last_exhaustion_.processes = Clock::now();
+    }
+    return last_exhaustion_;
   }
 
   unsigned parallelism() const override { return worker_count(); }
@@ -192,7 +195,7 @@ class ContainerBackend final : public Backend {
   Deadline memory_stale_at_;
   Fd exhaustion_;
   uint64_t exhaustions_;
-  Deadline last_exhausted_ = Deadline::min();
+  Exhaustion last_exhaustion_;
   unsigned warm_pool_;
   unsigned starting_ = 0;
   bool refilling_ = false;

@@ -4,9 +4,11 @@
 #include <linux/fiemap.h>
 #include <linux/fs.h>
 #include <linux/netlink.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <memory>
@@ -27,9 +29,9 @@ constexpr std::string_view kAllowed =
     "inotify_rm_watch lchown lgetxattr link linkat listxattr llistxattr lremovexattr lseek "
     "lsetxattr lstat mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe pipe2 "
     "pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat readv "
-    "removexattr rename renameat renameat2 rmdir sendfile setxattr splice stat statfs statx "
-    "symlink symlinkat sync_file_range syncfs tee truncate umask unlink unlinkat utime utimensat "
-    "utimes vmsplice write writev "
+    "removexattr rename renameat renameat2 rmdir sendfile setxattr stat statfs statx "
+    "symlink symlinkat sync_file_range syncfs truncate umask unlink unlinkat utime utimensat "
+    "utimes write writev "
     // Memory.
     "brk get_mempolicy madvise mbind membarrier memfd_create mincore mlock mlock2 mlockall mmap "
     "mprotect mremap msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect "
@@ -38,11 +40,11 @@ constexpr std::string_view kAllowed =
     "arch_prctl clone3 execve execveat exit exit_group fork futex futex_waitv get_robust_list "
     "getcpu getpgid getpgrp getpid getppid getpriority getrlimit getrusage getsid gettid "
     "ioprio_get ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self "
-    "personality pidfd_open prctl prlimit64 process_vm_readv process_vm_writev ptrace rseq "
+    "personality pidfd_open prctl process_vm_readv process_vm_writev ptrace rseq "
     "sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam "
     "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam "
     "sched_setscheduler sched_yield seccomp set_robust_list set_tid_address setpgid setpriority "
-    "setrlimit setsid vfork wait4 waitid "
+    "setsid vfork wait4 waitid "
     // Users.
     "capget capset getegid geteuid getgid getgroups getresgid getresuid getuid setfsgid setfsuid "
     "setgid setgroups setregid setresgid setresuid setreuid setuid "
@@ -60,13 +62,15 @@ constexpr std::string_view kAllowed =
     // System V and POSIX IPC, in the sandbox's own namespace.
     "mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv "
     "msgsnd semctl semget semop semtimedop shmat shmctl shmdt shmget "
+    // A container's own set-up runs under the filter too. Commands lack the capability for these.
+    "mount mount_setattr move_mount pivot_root sethostname umount2 "
     // The machine.
     "getrandom sysinfo uname";
 
 // Refused as they are to any unprivileged process, since ENOSYS would confuse their callers.
 constexpr std::string_view kForbidden =
-    "acct bpf clock_settime delete_module finit_module init_module mount perf_event_open "
-    "pivot_root reboot setdomainname sethostname setns settimeofday swapoff swapon syslog umount2";
+    "acct bpf clock_settime delete_module finit_module init_module perf_event_open reboot "
+    "setdomainname setns settimeofday swapoff swapon syslog";
 
 struct Rule {
   std::string_view call;
@@ -80,35 +84,58 @@ scmp_arg_cmp masked(unsigned argument, uint64_t mask, uint64_t value) {
   return {argument, SCMP_CMP_MASKED_EQ, mask, value};
 }
 
-std::vector<Rule> make_rules() {
-  constexpr uint32_t kAllow = SCMP_ACT_ALLOW;
-  std::vector<Rule> rules;
-  for (const std::string_view call : split(kAllowed, ' ')) {
-    rules.push_back({call, kAllow});
-  }
-  for (const std::string_view call : split(kForbidden, ' ')) {
-    rules.push_back({call, SCMP_ACT_ERRNO(EPERM)});
-  }
-  // It would flush every file system of the host. The sandbox's own needs none.
-  rules.push_back({"sync", SCMP_ACT_ERRNO(0)});
+using Rules = std::vector<Rule>;
 
+constexpr uint32_t kAllow = SCMP_ACT_ALLOW;
+constexpr uint32_t kPretend = SCMP_ACT_ERRNO(0);
+
+void add_process_rules(Rules& rules) {
   for (const std::string_view call : {"clone", "unshare"}) {
     rules.push_back({call, kAllow, {masked(0, CLONE_NEWUSER, 0)}});
     rules.push_back({call, SCMP_ACT_ERRNO(EPERM), {masked(0, CLONE_NEWUSER, CLONE_NEWUSER)}});
   }
+  // A core limit of zero would have crashes piped to the host's handler; see the launcher.
+  for (uint64_t resource = 0; resource < RLIM_NLIMITS; ++resource) {
+    rules.push_back(
+        {"setrlimit", resource == RLIMIT_CORE ? kPretend : kAllow, {equals(0, resource)}});
+    if (resource != RLIMIT_CORE) {
+      rules.push_back({"prlimit64", kAllow, {equals(1, resource)}});
+    }
+  }
+  rules.push_back({"prlimit64", kAllow, {equals(1, RLIMIT_CORE), equals(2, 0)}});
+  rules.push_back({"prlimit64", kPretend, {equals(1, RLIMIT_CORE), {2, SCMP_CMP_NE, 0, 0}}});
+}
 
-  // Any other family could load a kernel module, or, like vsock, leave the namespace.
+// Any other family or protocol could load a kernel module, or, like vsock, leave the namespace.
+void add_socket_rules(Rules& rules) {
+  constexpr uint64_t kTypeBits = 0xf;
+  constexpr std::pair<int, int> kProtocols[] = {
+      {SOCK_STREAM, 0},          {SOCK_STREAM, IPPROTO_TCP}, {SOCK_DGRAM, 0},
+      {SOCK_DGRAM, IPPROTO_UDP}, {SOCK_DGRAM, IPPROTO_ICMP}, {SOCK_DGRAM, IPPROTO_ICMPV6},
+  };
   rules.push_back({"socketpair", kAllow, {equals(0, AF_UNIX)}});
-  for (const int family : {AF_UNIX, AF_INET, AF_INET6, AF_PACKET}) {
-    rules.push_back({"socket", kAllow, {equals(0, family)}});
+  rules.push_back({"socket", kAllow, {equals(0, AF_UNIX)}});
+  for (const int family : {AF_INET, AF_INET6}) {
+    rules.push_back({"socket", kAllow, {equals(0, family), masked(1, kTypeBits, SOCK_RAW)}});
+    for (const auto& [type, protocol] : kProtocols) {
+      rules.push_back(
+          {"socket", kAllow, {equals(0, family), masked(1, kTypeBits, type), equals(2, protocol)}});
+    }
   }
   for (const int protocol : {NETLINK_ROUTE, NETLINK_SOCK_DIAG, NETLINK_AUDIT}) {
     rules.push_back({"socket", kAllow, {equals(0, AF_NETLINK), equals(2, protocol)}});
   }
+}
 
-  // Terminals, sockets and the random device, and only the plainest requests to a file system.
-  for (const uint64_t group : {0x5400, 0x8900, 0x5200}) {
-    rules.push_back({"ioctl", kAllow, {masked(1, 0xff00, group)}});
+void add_file_rules(Rules& rules) {
+  // Each block is a first request and a count. They cover terminals but for TIOCSETD, which loads
+  // line disciplines; sockets but for bridges and VLANs; and the random device.
+  constexpr std::pair<uint32_t, uint32_t> kRequestBlocks[] = {
+      {0x5400, 32}, {0x5420, 2},  {0x5422, 1}, {0x5424, 4}, {0x5428, 8}, {0x5430, 16},
+      {0x5440, 64}, {0x8900, 64}, {0x8942, 1}, {0x894b, 1}, {0x8970, 1}, {0x5200, 1},
+  };
+  for (const auto& [first, count] : kRequestBlocks) {
+    rules.push_back({"ioctl", kAllow, {masked(1, 0x10000 - count, first)}});
   }
   for (const uint64_t request : {FS_IOC_GETFLAGS, FS_IOC_SETFLAGS, FS_IOC_FIEMAP, FICLONE}) {
     rules.push_back({"ioctl", kAllow, {masked(1, UINT32_MAX, request)}});
@@ -120,6 +147,27 @@ std::vector<Rule> make_rules() {
   rules.push_back({"fallocate", kAllow, {masked(1, kSizeFlags, kSizeFlags)}});
   rules.push_back(
       {"fallocate", SCMP_ACT_ERRNO(EOPNOTSUPP), {masked(1, kSizeFlags, FALLOC_FL_KEEP_SIZE)}});
+
+  // It would flush every file system of the host. The sandbox's own needs none.
+  rules.push_back({"sync", kPretend});
+  // These can sleep holding a pipe's lock, and the agent's read of that pipe with them. On
+  // EINVAL their callers fall back to read and write.
+  for (const std::string_view call : {"splice", "tee", "vmsplice"}) {
+    rules.push_back({call, SCMP_ACT_ERRNO(EINVAL)});
+  }
+}
+
+Rules make_rules() {
+  Rules rules;
+  for (const std::string_view call : split(kAllowed, ' ')) {
+    rules.push_back({call, kAllow});
+  }
+  for (const std::string_view call : split(kForbidden, ' ')) {
+    rules.push_back({call, SCMP_ACT_ERRNO(EPERM)});
+  }
+  add_process_rules(rules);
+  add_socket_rules(rules);
+  add_file_rules(rules);
   return rules;
 }
 
