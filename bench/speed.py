@@ -106,7 +106,7 @@ def sustained(scale: Scale) -> list[Row]:
 
 
 def command(scale: Scale) -> list[Row]:
-    fresh, in_shell, host, runc = Samples(), Samples(), Samples(), Samples()
+    fresh, beside, in_shell, host, runc = (Samples() for _ in range(5))
     with (
         running_server() as server,
         peers_of(server) as peers,
@@ -114,7 +114,8 @@ def command(scale: Scale) -> list[Row]:
         Api(server) as api,
     ):
         sandbox = api.create_and_echo()
-        api.echo(sandbox, shell="bench")
+        with_shell = api.create_and_echo()
+        api.echo(with_shell, shell="bench")
         for _ in range(scale.of(200)):
             peers.runc_exec(container, runc.take)
             time.sleep(PAUSE_S)
@@ -125,7 +126,9 @@ def command(scale: Scale) -> list[Row]:
                 time.sleep(PAUSE_S / 10)
                 peers.host(host.take)
                 time.sleep(PAUSE_S / 10)
-                api.echo(sandbox, shell="bench", timer=in_shell.take)
+                api.echo(with_shell, timer=beside.take)
+                time.sleep(PAUSE_S / 10)
+                api.echo(with_shell, shell="bench", timer=in_shell.take)
                 time.sleep(PAUSE_S / 10)
 
     extra_ms = fresh.p50 - host.p50
@@ -140,5 +143,6 @@ def command(scale: Scale) -> list[Row]:
             figures={"dsec": fresh.figures(), "peer": host.figures(), "extra_ms": extra_ms},
         ),
         compared("Command", fresh, "runc exec", runc, times_faster=5),
+        compared("Command beside another process", beside, "host", host),
         compared("Command in a persistent shell", in_shell, "host", host),
     ]

@@ -55,7 +55,7 @@ Task<Result<size_t>> Stream::read_some(std::span<char> buffer, Deadline deadline
   constexpr unsigned kReadsPerTurn = 8;
   if (++state_->reads_without_wait > kReadsPerTurn) {
     state_->reads_without_wait = 0;
-    co_await sleep_for(Duration::zero());
+    co_await let_others_run();
   }
   while (true) {
     const ssize_t count = recv(fd(), buffer.data(), buffer.size(), 0);

@@ -3,6 +3,7 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
@@ -49,6 +50,8 @@ Task<> sleep_for(Duration duration) {
   asio::steady_timer timer(event_loop(), duration);
   co_await timer.async_wait(asio::use_awaitable);
 }
+
+Task<> let_others_run() { return asio::post(event_loop(), asio::use_awaitable); }
 
 Task<> stop_signal() {
   asio::signal_set signals(event_loop(), SIGINT, SIGTERM);

@@ -28,13 +28,16 @@ boost::asio::io_context& event_loop();
 // Runs the loop until `main` ends. Other tasks stay suspended.
 void run_loop(Task<> main);
 
-// Starts a task that nobody waits for.
+// Starts a task that nobody waits for. It may run, up to its first wait, before this returns.
 void spawn(Task<> task);
 
 // Runs a function on the loop. Any thread may call it.
 void post(std::function<void()> function);
 
 Task<> sleep_for(Duration duration);
+
+// Goes to the back of the loop's queue.
+Task<> let_others_run();
 
 // Waits for SIGINT or SIGTERM.
 Task<> stop_signal();

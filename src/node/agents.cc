@@ -5,11 +5,11 @@
 namespace dsec {
 
 Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view request,
-                                     size_t largest_answer) {
+                                     size_t largest_answer, Fd early) {
   if (!sandbox->running()) {
     co_return Failure(sandbox->gone());
   }
-  auto socket = sandbox->instance->connect();
+  auto socket = early ? std::move(early) : sandbox->instance->connect();
   if (!socket) {
     const int reason = socket.error().os_error;
     if (reason != ECONNREFUSED && reason != ENOENT) {

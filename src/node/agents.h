@@ -13,9 +13,9 @@ class Agents {
  public:
   explicit Agents(Sandboxes& sandboxes) : sandboxes_(sandboxes) {}
 
-  // Connects and sends a frame made by wire::encode.
+  // Connects, unless `early` already is, and sends a frame made by wire::encode.
   Task<Result<AgentLink>> open(SandboxPtr sandbox, std::string_view request,
-                               size_t largest_answer = 2 * protocol::kLargestChunk);
+                               size_t largest_answer = 2 * protocol::kLargestChunk, Fd early = {});
 
   // Waits for an answer that is due within `expected`. A sandbox can hold its agent up on a lock
   // in the kernel, so one that is late has the sandbox's processes killed, and one more chance.

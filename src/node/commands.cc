@@ -30,6 +30,7 @@ Failure exhausted(std::string_view resource) {
 }
 
 Task<> forget_result(AgentLink link) {
+  co_await let_others_run();  // The caller's answer goes first.
   const std::string request = wire::encode(protocol::Forget{});
   co_await link.send(request);
 }
@@ -81,12 +82,14 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
 
 Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, protocol::Run& request,
                                                         const std::string& step) {
+  // Connected now, so that the agent wakes while the step's intent is being stored.
+  Fd early = sandbox->running() ? sandbox->instance->connect().value_or(Fd()) : Fd();
   std::optional<AgentLink> link;
   const StepRequest step_request{step, step.empty() ? "" : fingerprint_of(request), true,
                                  std::chrono::milliseconds(request.timeout_ms)};
   const Steps::Action action = [&](uint64_t index) {
     request.token = step.empty() ? 0 : index + 1;
-    return execute(sandbox, request, link);
+    return execute(sandbox, request, std::move(early), link);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
   if (link && result.stored) {
@@ -95,12 +98,13 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
   co_return unpack<protocol::Finished>(result);
 }
 
-Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request,
+Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request, Fd early,
                                        std::optional<AgentLink>& link) {
   co_await disk_.before_work(sandbox);
   const Deadline began = Clock::now();
   const std::string frame = wire::encode(request);
-  DSEC_CO_TRY(opened, co_await agents_.open(sandbox, frame, 2 * kLargestOutput + kMiB));
+  DSEC_CO_TRY(opened,
+              co_await agents_.open(sandbox, frame, 2 * kLargestOutput + kMiB, std::move(early)));
   link = std::move(opened);
 
   auto answer = co_await await_result(sandbox, request, *link);

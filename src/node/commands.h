@@ -51,7 +51,7 @@ class Commands {
                              const std::string& step);
 
  private:
-  Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request,
+  Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request, Fd early,
                                std::optional<AgentLink>& link);
   Task<Result<wire::Frame>> await_result(SandboxPtr sandbox, const protocol::Run& request,
                                          AgentLink& link);

@@ -94,6 +94,8 @@ Result<> Database::run(const std::string& sql, std::initializer_list<SqlValue> v
 
 int64_t Database::last_row_id() const { return sqlite3_last_insert_rowid(connection_); }
 
+int64_t Database::rows_changed() const { return sqlite3_changes64(connection_); }
+
 void Database::on_commit(std::function<void(int pages)> notify) {
   on_commit_ = std::move(notify);
   const auto hook = [](void* self, sqlite3*, const char*, int pages) {

@@ -42,6 +42,7 @@ class Database {
   Result<> run(const std::string& sql, std::initializer_list<SqlValue> values,
                const RowVisitor& visit = {});
   int64_t last_row_id() const;
+  int64_t rows_changed() const;
 
   // Replaces automatic checkpoints: after each commit, `notify` gets the log's length in pages.
   void on_commit(std::function<void(int pages)> notify);

@@ -9,8 +9,6 @@ namespace {
 
 constexpr auto kRetention = std::chrono::days(7);
 
-Task<> let_others_run() { return sleep_for(Duration::zero()); }
-
 uint64_t request_of(const Description& description) {
   return description.shape.memory_request_mb * kMiB;
 }

@@ -220,12 +220,13 @@ Result<std::optional<StoredStep>> StateStore::find_step(int64_t serial, std::str
   return found;
 }
 
-Result<> StateStore::begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
-                                int64_t busy_until_ms) {
-  return database_->run(
-      "INSERT INTO steps (sandbox, step, position, fingerprint, busy_until_ms) VALUES (?, ?, ?, ?, "
-      "?)",
-      {serial, step, sql(stored.index), stored.fingerprint, busy_until_ms});
+Result<bool> StateStore::begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
+                                    int64_t busy_until_ms) {
+  DSEC_CHECK(
+      database_->run("INSERT INTO steps (sandbox, step, position, fingerprint, busy_until_ms) "
+                     "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                     {serial, step, sql(stored.index), stored.fingerprint, busy_until_ms}));
+  return database_->rows_changed() > 0;
 }
 
 Result<> StateStore::finish_step(int64_t serial, std::string_view step, std::string_view answer,

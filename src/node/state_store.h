@@ -66,8 +66,9 @@ class StateStore {
   Result<std::vector<Survivor>> running();
 
   Result<std::optional<StoredStep>> find_step(int64_t serial, std::string_view step);
-  Result<> begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
-                      int64_t busy_until_ms);
+  // False if the step exists already.
+  Result<bool> begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
+                          int64_t busy_until_ms);
   // `size` also counts what the answer keeps in a file.
   Result<> finish_step(int64_t serial, std::string_view step, std::string_view answer,
                        uint64_t size);

@@ -96,32 +96,31 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
 Result<Steps::Turn> Steps::begin(Sandbox& sandbox, const StepRequest& request,
                                  const std::optional<Error>& gone) {
   const int64_t serial = sandbox.record.serial;
-  if (!request.name.empty()) {
-    DSEC_TRY(found, store_.find_step(serial, request.name));
-    if (found && found->fingerprint != request.fingerprint) {
-      return diverged(request.name);
-    }
-    if (found) {
-      return Turn{std::move(*found), false};
-    }
-  }
-  if (gone) {
-    return Failure(*gone);
-  }
   History& history = sandbox.history;
   Turn turn{{history.next_index, request.fingerprint}};
   if (request.name.empty()) {
-    DSEC_CHECK(store_.count_entries(serial, history.next_index + 1));
-  } else if (history.stored_bytes >= kHistoryLimit) {
-    return fail(Code::too_large, "this sandbox's stored answers have reached ",
-                kHistoryLimit / kMiB,
-                " MiB, so it takes no new steps; use a new sandbox, and a lower max_output_bytes");
-  } else {
-    DSEC_CHECK(
-        store_.begin_step(serial, request.name, turn.step, unix_millis() + request.longest / 1ms));
+    DSEC_CHECK(gone ? Failure(*gone) : store_.count_entries(serial, history.next_index + 1));
+    ++history.next_index;
+    return turn;
   }
-  ++history.next_index;
-  return turn;
+  const bool takes_steps = !gone && history.stored_bytes < kHistoryLimit;
+  const int64_t busy_until = unix_millis() + request.longest / 1ms;
+  DSEC_TRY(is_new,
+           takes_steps ? store_.begin_step(serial, request.name, turn.step, busy_until) : false);
+  if (is_new) {
+    ++history.next_index;
+    return turn;
+  }
+  DSEC_TRY(found, store_.find_step(serial, request.name));
+  if (found) {
+    return found->fingerprint == request.fingerprint ? Result<Turn>(Turn{std::move(*found), false})
+                                                     : diverged(request.name);
+  }
+  return gone ? Failure(*gone)
+              : fail(Code::too_large, "this sandbox's stored answers have reached ",
+                     kHistoryLimit / kMiB,
+                     " MiB, so it takes no new steps; use a new sandbox, and a lower "
+                     "max_output_bytes");
 }
 
 Result<> Steps::finish(Sandbox& sandbox, const std::string& name, const Result<Answer>& answer) {

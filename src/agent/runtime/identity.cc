@@ -18,11 +18,14 @@ constexpr size_t kMostGroups = 1024;
 // Only these ids exist in a sandbox.
 std::optional<uint16_t> parse_id(std::string_view text) { return parse_number<uint16_t>(text); }
 
-// Calls `visit` with the fields of each line that has at least `count`, until it gives true.
+// Calls `visit` with the fields of each line that holds `word` and has at least `count` fields,
+// until it gives true.
 template <class Visit>
-void for_each_entry(std::string_view text, size_t count, Visit visit) {
+void for_each_entry(std::string_view text, std::string_view word, size_t count, Visit visit) {
   constexpr size_t kLongestLine = 64 * kKiB;
-  while (!text.empty()) {
+  for (size_t at = text.find(word); !text.empty() && at != std::string_view::npos;
+       at = text.find(word)) {
+    text.remove_prefix(text.substr(0, at).rfind('\n') + 1);
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(text.size(), line.size() + 1));
     const auto fields = split(line.substr(0, kLongestLine), ':');
@@ -35,11 +38,16 @@ void for_each_entry(std::string_view text, size_t count, Visit visit) {
 std::optional<User> passwd_entry(std::string_view wanted, std::string_view passwd) {
   const auto wanted_id = parse_id(wanted);
   std::optional<User> user;
-  for_each_entry(passwd, 6, [&](const auto& fields) {
+  for_each_entry(passwd, wanted_id ? cat(*wanted_id) : wanted, 6, [&](const auto& fields) {
     const auto uid = parse_id(fields[2]);
     const auto gid = parse_id(fields[3]);
     if (uid && gid && (wanted_id ? uid == wanted_id : fields[0] == wanted)) {
-      user = User{*uid, *gid, {}, std::string(fields[0]), std::string(fields[5])};
+      user = User{*uid,
+                  *gid,
+                  {},
+                  std::string(fields[0]),
+                  std::string(fields[5]),
+                  std::string(fields.size() > 6 ? fields[6] : "")};
     }
     return user.has_value();
   });
@@ -54,7 +62,7 @@ std::optional<User> passwd_entry(std::string_view wanted, std::string_view passw
 
 std::optional<gid_t> group_id(std::string_view wanted, std::string_view group) {
   std::optional<gid_t> gid = wanted == "root" ? 0 : parse_id(wanted);
-  for_each_entry(group, 3, [&](const auto& fields) {
+  for_each_entry(group, wanted, 3, [&](const auto& fields) {
     if (!gid && fields[0] == wanted) {
       gid = parse_id(fields[2]);
     }
@@ -67,10 +75,12 @@ std::optional<gid_t> group_id(std::string_view wanted, std::string_view group) {
 std::string read_table(const char* path) {
   const auto file = open_inside(path, O_RDONLY);
   struct stat status{};
-  if (!file || fstat(file->get(), &status) < 0 || !S_ISREG(status.st_mode) || status.st_size == 0) {
+  if (!file || fstat(file->get(), &status) < 0 || !S_ISREG(status.st_mode)) {
     return {};
   }
-  return read_all(file->get(), 4 * kMiB).value_or("");
+  std::string text(std::min<size_t>(status.st_size, 4 * kMiB), '\0');
+  text.resize(read_up_to(file->get(), text.data(), text.size()).value_or(0));
+  return text;
 }
 
 }  // namespace
@@ -94,7 +104,7 @@ Result<User> resolve_user(std::string_view spec, std::string_view passwd, std::s
     return *user;
   }
   user->groups = {user->gid};
-  for_each_entry(group, 4, [&](const auto& fields) {
+  for_each_entry(group, user->name, 4, [&](const auto& fields) {
     const auto gid = parse_id(fields[2]);
     const auto members = split(fields[3], ',');
     if (gid && *gid != user->gid && !user->name.empty() &&

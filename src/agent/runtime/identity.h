@@ -24,6 +24,7 @@ struct User {
   std::vector<gid_t> groups;
   std::string name;  // Empty if the uid has no entry.
   std::string home = "/";
+  std::string shell;
 };
 
 // `spec` is USER or USER:GROUP, each a name or a number. Empty means root.

@@ -111,6 +111,9 @@ Result<Launch> plan_launch(const protocol::Program& program, const Surroundings&
     launch.env.push_back(cat("USER=", launch.user.name));
     launch.env.push_back(cat("LOGNAME=", launch.user.name));
   }
+  if (!launch.user.shell.empty()) {
+    launch.env.push_back(cat("SHELL=", launch.user.shell));
+  }
   for (const auto* entries : {&surroundings.env, &program.env}) {
     for (const std::string& entry : *entries) {
       set_variable(launch.env, entry);

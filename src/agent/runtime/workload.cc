@@ -16,9 +16,8 @@ namespace dsec::agent {
 namespace {
 
 // The time in which every runnable process of the leaf waited for a CPU.
-std::optional<uint64_t> read_stall(int leaf) {
-  const auto file = open_at(leaf, "cpu.pressure", O_RDONLY);
-  const std::string text = file ? reread(file->get()) : "";
+std::optional<uint64_t> read_stall(const Fd& pressure) {
+  const std::string text = reread(pressure.get());
   const size_t total = text.find("total=", text.find("full"));
   if (total == std::string::npos) {
     return std::nullopt;
@@ -29,8 +28,8 @@ std::optional<uint64_t> read_stall(int leaf) {
 }  // namespace
 
 Usage Leaf::take_usage() {
-  const Usage total{read_counter(directory_.get(), "cpu.stat", "usage_usec").value_or(0),
-                    read_stall(directory_.get())};
+  const Usage total{counter_in(reread(cpu_stat_.get()), "usage_usec").value_or(0),
+                    read_stall(cpu_pressure_)};
   Usage used{total.cpu_us - std::min(total.cpu_us, counted_.cpu_us)};
   if (total.stalled_us) {
     used.stalled_us = *total.stalled_us - counted_.stalled_us.value_or(0);
@@ -61,6 +60,8 @@ Result<Leaf> Workload::take_leaf() {
   Leaf leaf;
   leaf.name_ = cat(++leaves_made_);
   DSEC_TRY(directory, ensure_directory(surroundings_.work_cgroup.get(), leaf.name_, 0700));
+  leaf.cpu_stat_ = open_at(directory.get(), "cpu.stat", O_RDONLY).value_or(Fd());
+  leaf.cpu_pressure_ = open_at(directory.get(), "cpu.pressure", O_RDONLY).value_or(Fd());
   leaf.directory_ = std::move(directory);
   return leaf;
 }

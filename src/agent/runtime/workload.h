@@ -31,6 +31,8 @@ class Leaf {
 
   std::string name_;
   Fd directory_;
+  Fd cpu_stat_;
+  Fd cpu_pressure_;  // Closed on a kernel without PSI.
   Usage counted_;
   bool spoiled_ = false;
 };
