@@ -2,15 +2,14 @@
 
 #include <sys/vfs.h>
 
-#include "base/log.h"
-#include "os/file.h"
+#include <algorithm>
+#include <utility>
+
 #include "os/tree.h"
 
 namespace dsec {
 namespace {
 
-constexpr const char* kReserveFile = "reserve";
-constexpr uint64_t kReserveBytes = 64 * kMiB;
 constexpr uint64_t kFullBelow = 8 * kMiB;
 
 uint64_t rise(uint64_t& last, uint64_t now) {
@@ -19,10 +18,7 @@ uint64_t rise(uint64_t& last, uint64_t now) {
 
 }  // namespace
 
-DiskGauge::DiskGauge(int directory)
-    : directory_(directory), has_reserve_(faccessat(directory, kReserveFile, F_OK, 0) == 0) {
-  sample();
-}
+DiskGauge::DiskGauge(int directory) : directory_(directory) { sample(); }
 
 uint64_t DiskGauge::sample() {
   struct statfs status{};
@@ -39,21 +35,7 @@ uint64_t DiskGauge::sample() {
   if (free_bytes < kFullBelow) {
     last_full_ = Clock::now();
   }
-  keep_reserve(free_bytes);
   return free_bytes;
-}
-
-void DiskGauge::keep_reserve(uint64_t free_bytes) {
-  if (has_reserve_ && free_bytes < kFullBelow) {
-    log_warning("the state directory's disk is full");
-    unlinkat(directory_, kReserveFile, 0);
-    has_reserve_ = false;
-  } else if (!has_reserve_ && free_bytes > 3 * kReserveBytes) {
-    has_reserve_ = true;
-    if (const auto file = open_at(directory_, kReserveFile, O_WRONLY | O_CREAT, 0600)) {
-      fallocate(file->get(), 0, 0, kReserveBytes);
-    }
-  }
 }
 
 }  // namespace dsec

@@ -1,9 +1,7 @@
-// The free space of the state directory's file system, and the reserve that is given up when it
-// runs out, so that the database can still record what happens.
+// The free space of the state directory's file system.
 #pragma once
 
 #include "base/units.h"
-#include "os/fd.h"
 
 namespace dsec {
 
@@ -21,14 +19,11 @@ class DiskGauge {
   bool was_full_since(Deadline time) const { return last_full_ >= time; }
 
  private:
-  void keep_reserve(uint64_t free_bytes);
-
   int directory_;
   uint64_t used_bytes_ = UINT64_MAX;
   uint64_t used_inodes_ = UINT64_MAX;
   uint64_t growth_ = 0;
   Deadline last_full_ = Deadline::min();
-  bool has_reserve_;
 };
 
 }  // namespace dsec

@@ -85,6 +85,12 @@ Result<std::unique_ptr<StateStore>> StateStore::open(const std::string& director
   DSEC_TRY(second, Database::open(path));
   DSEC_CHECK(second->run_script(kSettings));
 
+  // Twice what the log usually reaches, so that thousands of commits fit after sandboxes have
+  // filled the disk. If it is full already, the server can still do some good.
+  if (const auto log = open_at(folder.get(), "state.db-wal", O_WRONLY)) {
+    fallocate(log->get(), FALLOC_FL_KEEP_SIZE, 0, 64 * kMiB);
+  }
+
   auto store = std::make_unique<StateStore>();
   store->directory_ = std::move(folder);
   store->database_ = std::move(database);

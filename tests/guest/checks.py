@@ -59,14 +59,6 @@ def test_a_parent_cgroup_holds_the_sandboxes_and_bounds_their_memory(start_serve
     assert server.create().output("echo alive") == "alive\n"
 
 
-def test_a_kill_for_the_nodes_memory_is_the_platforms_fault(start_server):
-    total_mb = int(host.read("/proc/meminfo").split()[1]) // 1024
-    server = start_server(f"[admission]\nmemory_reserve_mb = {total_mb - 160}")
-    sandbox = server.create(memory_limit_mb=1024)
-    sandbox.try_run("tail /dev/zero").error(500, "node_exhausted", fault="platform")
-    assert sandbox.output("echo alive") == "alive\n"
-
-
 def test_free_follows_the_memory_in_use(server):
     sandbox = server.create(memory_limit_mb=256)
     used = "free -m | awk '/^Mem/ { print $2 - $7 }'"

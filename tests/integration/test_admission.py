@@ -47,6 +47,15 @@ def test_queued_creates_get_room_in_order_and_the_queue_is_bounded(start_server)
         holder = server.receive(waiting.pop(0)).expect(201).json()["id"]
 
 
+def test_deleting_a_job_also_ends_its_queued_creates(start_server):
+    server = start_server("admission.max_sandboxes = 1")
+    server.create(job="j")
+    waiting = queue(server, job="j")
+    server.delete("/v1/jobs/j").expect(204)
+    server.receive(waiting).error(410, "sandbox_stopped")
+    assert not server.sandboxes()
+
+
 def test_a_burst_larger_than_the_node_all_gets_through(start_server):
     server = start_server("admission.max_sandboxes = 4")
 

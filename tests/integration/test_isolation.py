@@ -25,6 +25,23 @@ def status_inside(sandbox):
     return dict(line.split(":\t", 1) for line in lines)
 
 
+def test_a_crash_cannot_be_sent_to_the_hosts_handler(sandbox):
+    limits = sandbox.output("ulimit -c 0; grep 'core file' /proc/self/limits")
+    assert limits.split()[4:6] == ["1", "1"]
+
+
+def test_sockets_that_would_load_a_module_are_refused(sandbox):
+    program = """
+import socket
+for arguments in [(2, 1, 132), (2, 5, 0), (2, 6, 0), (40, 1, 0), (38, 5, 0), (2, 1, 6)]:
+    try:
+        print(socket.socket(*arguments).close())
+    except OSError as error:
+        print(error.errno)
+"""
+    assert sandbox.output(argv=["python3", "-c", program]).split() == ["38"] * 5 + ["None"]
+
+
 def test_a_host_file_cannot_be_read_or_written(server, sandbox, tmp_path, canary):
     path = tmp_path / "canary"
     path.write_text(canary)
