@@ -7,6 +7,7 @@ from libdsec import DSecClient, DSecContainerRunArgs
 
 async def main() -> None:
     async with DSecClient() as client:
+        await client.import_image("builtin:base", "base", progress=True)  # Built only once.
 
         async def rollout(n: int) -> str:
             args = DSecContainerRunArgs("base", memory_limit_mb=512)

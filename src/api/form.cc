@@ -1,7 +1,7 @@
 #include "api/form.h"
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
+#include <boost/json/parser.hpp>
 #include <cmath>
 
 namespace dsec::api {
@@ -233,14 +233,17 @@ Result<> fill_from_json(const Form& form, std::string_view body) {
   json::parse_options options;
   options.max_depth = kDeepest;
   json::error_code error;
-  const json::value parsed = json::parse(body, error, {}, options);
+  json::parser parser({}, options);
+  const size_t offset = parser.write(body, error);
   if (error == json::error::too_deep) {
     return fail(Code::invalid_request, "the JSON body is nested more than ", kDeepest,
                 " levels deep");
   }
   if (error) {
-    return fail(Code::invalid_request, "the body is not valid JSON in UTF-8: ", error.message());
+    return fail(Code::invalid_request, "the body is not valid JSON in UTF-8: ", error.message(),
+                " at byte ", offset);
   }
+  const json::value parsed = parser.release();
   if (!parsed.is_object()) {
     return fail(Code::invalid_request, "the body must be a JSON object");
   }

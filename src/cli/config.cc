@@ -78,6 +78,8 @@ Keys keys_of(Config& config) {
       {"admission.memory_reserve_mb",
        number<uint64_t>(container.memory_reserve_bytes, {0, kMemoryRange.most}, kMiB)},
       {"admission.disk_reserve_mb", number<uint64_t>(admission.disk_reserve_bytes, {0, 1e9}, kMiB)},
+      {"history.retention_s", number<int64_t>(config.node.history.retention_s, kTtlRange)},
+      {"history.max_mb", number<uint64_t>(config.node.history.max_bytes, {1, 1e9}, kMiB)},
       {"container.cgroup_parent", text(container.cgroup_parent)},
       {"container.id_base", number<uint32_t>(container.id_base, {100'000, kLastIdBase})},
       {"container.loop_devices", flag(container.loop_devices)},
@@ -153,6 +155,10 @@ Result<Config> load_config(const ServeOptions& options) {
       options.node.value_or(config.node.name.empty() ? host_name() : config.node.name);
 
   const std::string given = options.state_dir.value_or(config.node.state_directory);
+  if (given.starts_with('~')) {
+    return fail(Code::invalid_request, "state directory ", quote(given),
+                ": only a shell expands \"~\"; give the whole path");
+  }
   std::error_code error;
   const auto path =
       std::filesystem::weakly_canonical(std::filesystem::absolute(given, error), error);

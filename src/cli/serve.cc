@@ -66,7 +66,7 @@ Result<std::string> load_api_key(const std::string& directory) {
   if (!stored && stored.error().os_error != ENOENT) {
     return Failure(stored.error());
   }
-  const std::string key = "e2b_" + random_hex(20);
+  std::string key = "e2b_" + random_hex(20);
   DSEC_CHECK(replace_file(AT_FDCWD, path, key + "\n", 0600));
   return key;
 }
@@ -90,6 +90,11 @@ Result<> announce(const std::string& directory, const std::string& url,
   return {};
 }
 
+Task<> run_until_stopped(Node& node) {
+  co_await stop_signal();
+  co_await node.drain(after(5s));
+}
+
 Result<> run_server(const ServeOptions& options) {
   DSEC_TRY(config, load_config(options));
   const std::string& directory = config.node.state_directory;
@@ -105,9 +110,9 @@ Result<> run_server(const ServeOptions& options) {
   spawn(server->serve(api::make_handlers(*node, api_key)));
   DSEC_CHECK(announce(directory, server->url(), api_key));
   log_info("serving ", server->url(), " from ", directory);
-  run_loop(stop_signal());
+  run_loop(run_until_stopped(*node));
 
-  // Everything is made to survive kill -9, so stopping needs no other path.
+  // Everything is made to survive kill -9, so there is nothing else to wind up.
   log_info("stopping; sandboxes keep running until \"dsec down\"");
   _exit(0);
 }

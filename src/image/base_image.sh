@@ -8,6 +8,7 @@ export LC_ALL=C PATH=/usr/sbin:/usr/bin:/sbin:/bin
 suite=bookworm
 packages=python3,python-is-python3,python3-pip,python3-venv,python3-pytest,git,g++,make,patch
 packages=$packages,sudo,procps,tmux,ca-certificates,curl,less,passwd,mount,netbase,tzdata,xz-utils
+packages=$packages,python3-dev,file,unzip
 
 command -v mmdebstrap >/dev/null || {
   echo 'E: mmdebstrap is not installed; install it, or import another image as "base"'
@@ -62,6 +63,7 @@ echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >etc/sudoers.d/user
 chmod 440 etc/sudoers.d/user
 # A sandbox is thrown away, so pip may install into it.
 rm -f usr/lib/python3*/EXTERNALLY-MANAGED
+printf '[user]\n\tname = sandbox\n\temail = sandbox@localhost\n' >etc/gitconfig
 
 # Nothing of the host stays.
 rm -f etc/apt/apt.conf.d/99mmdebstrap etc/resolv.conf etc/hostname
@@ -77,6 +79,7 @@ if awk '/^MemAvailable:/ { exit $2 < 4 * 1024 * 1024 }' /proc/meminfo; then
 fi
 
 export TMPDIR="$PWD/work"
+# shellcheck disable=SC2016  # mmdebstrap gives the hook its argument.
 exec mmdebstrap --mode=root --variant=apt --include="$packages" \
   --aptopt="$PWD/apt.conf" --dpkgopt="$PWD/dpkg.cfg" \
   --hook-dir=/usr/share/mmdebstrap/hooks/merged-usr \

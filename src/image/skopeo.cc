@@ -45,6 +45,7 @@ constexpr Symptom kSymptoms[] = {
     {"rejected by policy", Code::forbidden, "the server's containers-policy.json forbids it"},
     {" x509:", Code::invalid_request, kUntrusted},
     {"http response to https client", Code::invalid_request, kUntrusted},
+    {"does not look like a tls handshake", Code::invalid_request, kUntrusted},
     {"no image found in", Code::invalid_request, kOtherPlatform},
     {"cannot be used on this platform", Code::invalid_request, kOtherPlatform},
     {"digest did not match", Code::invalid_request, "the image is corrupt"},

@@ -47,7 +47,7 @@ Result<std::shared_ptr<ImportJob>> Images::start_import(ImportRequest request) {
   }
   ++imports_;
   log_info("importing image ", quote(request.name));
-  const auto job = std::make_shared<ImportJob>();
+  auto job = std::make_shared<ImportJob>();
   job->progress.stage = "queued";
   importers_.submit([this, job, request = std::move(request)] {
     const ProgressSink report = [&job](const ImportProgress& progress) {

@@ -16,7 +16,7 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
   DSEC_TRY(image_store, ImageStore::open(options.state_directory + "/images"));
   std::unique_ptr<Node> node(new Node(options, backend, std::move(store), std::move(image_store)));
   DSEC_CHECK(node->sandboxes_.adopt());
-  spawn(node->sandboxes_.keep_house());
+  spawn(node->sandboxes_.keep_house(options.history));
   spawn(node->disk_.watch());
   return node;
 }

@@ -32,6 +32,7 @@ struct NodeOptions {
   std::string name;
   Defaults defaults;
   AdmissionPolicy admission;
+  HistoryPolicy history;
   RegistryPolicy registries;
 };
 
@@ -42,6 +43,9 @@ class Node {
 
   // With no server running: records that every sandbox is being shut down. Gives how many.
   static Result<size_t> record_shutdown(const std::string& state_directory);
+
+  // Before an orderly exit.
+  Task<> drain(Deadline deadline) { return steps_.drain(deadline); }
 
   const NodeOptions& options() const { return options_; }
   Images& images() { return images_; }

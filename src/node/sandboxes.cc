@@ -7,8 +7,6 @@
 namespace dsec {
 namespace {
 
-constexpr auto kRetention = std::chrono::days(7);
-
 uint64_t request_of(const Description& description) {
   return description.shape.memory_request_mb * kMiB;
 }
@@ -245,9 +243,11 @@ Task<> Sandboxes::stop_idle() {
   }
 }
 
-Task<> Sandboxes::keep_house() {
-  const auto forget_old = [this] {
-    return store_.forget_stopped_before(unix_millis() - kRetention / 1ms);
+Task<> Sandboxes::keep_house(HistoryPolicy history) {
+  const auto forget_old = [&] {
+    const bool too_much = store_.stored_bytes().value_or(0) > history.max_bytes;
+    return store_.forget_stopped_before(too_much ? INT64_MAX
+                                                 : unix_millis() - history.retention_s * 1000);
   };
   Deadline forget_at = Clock::now();
   while (true) {
@@ -259,7 +259,7 @@ Task<> Sandboxes::keep_house() {
     while (Clock::now() >= forget_at && Clock::now() < yield_at) {
       const auto forgotten = co_await store_.run(forget_old);
       if (forgotten.value_or(0) == 0) {
-        forget_at = after(1min);
+        forget_at = after(10s);
       }
     }
   }

@@ -17,6 +17,12 @@ struct CreateRequest {
   Duration wait{};
 };
 
+// How long stopped sandboxes, their keys and their steps are remembered.
+struct HistoryPolicy {
+  int64_t retention_s = 7 * 86400;
+  uint64_t max_bytes = 16 * kGiB;
+};
+
 struct Created {
   SandboxPtr sandbox;
   bool existed = false;
@@ -47,7 +53,7 @@ class Sandboxes {
   Task<> check_alive(SandboxPtr sandbox);
 
   // Stops idle sandboxes and forgets old ones, for as long as the loop runs.
-  Task<> keep_house();
+  Task<> keep_house(HistoryPolicy history);
 
  private:
   Task<Result<SandboxPtr>> start(const CreateRequest& request, const Abandoned& abandoned);

@@ -250,13 +250,26 @@ Result<> StateStore::count_entries(int64_t serial, uint64_t next_index) {
                         {sql(next_index), serial});
 }
 
+Result<uint64_t> StateStore::stored_bytes() {
+  DSEC_TRY(bytes, measure_tree(directory(), "answers"));
+  DSEC_CHECK(
+      database_->run("SELECT (page_count - freelist_count) * page_size "
+                     "FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+                     {}, [&](const Row& row) {
+                       bytes += static_cast<uint64_t>(row.number(0));
+                       return false;
+                     }));
+  return bytes;
+}
+
 Result<size_t> StateStore::forget_stopped_before(int64_t unix_ms) {
   std::vector<int64_t> serials;
-  DSEC_CHECK(database_->run("SELECT serial FROM sandboxes WHERE stopped_at_ms < ? LIMIT 16",
-                            {unix_ms}, [&](const Row& row) {
-                              serials.push_back(row.number(0));
-                              return true;
-                            }));
+  DSEC_CHECK(database_->run(
+      "SELECT serial FROM sandboxes WHERE stopped_at_ms < ? ORDER BY stopped_at_ms LIMIT 16",
+      {unix_ms}, [&](const Row& row) {
+        serials.push_back(row.number(0));
+        return true;
+      }));
   for (const int64_t serial : serials) {
     DSEC_CHECK(remove_tree(directory(), answer_folder(serial)));
     DSEC_CHECK(database_->run("DELETE FROM steps WHERE sandbox = ?", {serial}));

@@ -76,8 +76,11 @@ class StateStore {
   // For a command without a step, which leaves only its place in the history.
   Result<> count_entries(int64_t serial, uint64_t next_index);
 
-  // Forgets a few sandboxes that stopped before then, with their steps. Gives how many.
+  // Forgets the first few sandboxes that stopped before then, with their steps. Gives how many.
   Result<size_t> forget_stopped_before(int64_t unix_ms);
+
+  // Of the database and the answer files.
+  Result<uint64_t> stored_bytes();
 
   // Where large answers go, relative to directory().
   static std::string answer_folder(int64_t serial) { return cat("answers/", serial); }

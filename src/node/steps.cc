@@ -62,6 +62,12 @@ Task<Result<StepResult>> Steps::perform(SandboxPtr sandbox, const StepRequest& r
 
 Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequest& request,
                                               const Action& action) {
+  if (draining_) {
+    co_return fail(Code::no_capacity, "the server is stopping; try again");
+  }
+  const unsigned weight = request.rejoinable ? 0 : 1;
+  unrejoinable_ += weight;
+  const ScopeExit done([&] { unrejoinable_ -= weight; });
   const auto gone = sandbox->running() ? std::nullopt : std::optional(sandbox->gone());
   const auto begin_step = [&] { return begin(*sandbox, request, gone); };
   DSEC_CO_TRY(turn, co_await store_.run_short(begin_step));
@@ -91,6 +97,13 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
     co_return Failure(std::move(answer.error()));
   }
   co_return StepResult{std::move(answer->bytes), turn.step.index, !turn.is_new, stored};
+}
+
+Task<> Steps::drain(Deadline deadline) {
+  draining_ = true;
+  while (unrejoinable_ > 0 && Clock::now() < deadline) {
+    co_await sleep_for(10ms);
+  }
 }
 
 Result<Steps::Turn> Steps::begin(Sandbox& sandbox, const StepRequest& request,

@@ -42,6 +42,9 @@ class Steps {
   Task<Result<StepResult>> perform(SandboxPtr sandbox, const StepRequest& request,
                                    const Action& action);
 
+  // Refuses new steps, and waits for those that the next server could not rejoin.
+  Task<> drain(Deadline deadline);
+
  private:
   struct InFlight {
     std::string fingerprint;
@@ -60,6 +63,8 @@ class Steps {
   Result<> finish(Sandbox& sandbox, const std::string& name, const Result<Answer>& answer);
 
   StateStore& store_;
+  bool draining_ = false;
+  unsigned unrejoinable_ = 0;
   std::map<std::pair<int64_t, std::string>, std::shared_ptr<InFlight>> in_flight_;
 };
 

@@ -43,6 +43,7 @@ TEST(Form, NamesTheFieldAndTheFix) {
   EXPECT_EQ(complaint(R"({"name": null})"), R"("name" is required)");
   EXPECT_EQ(complaint(R"({"count": 11})"), R"("count" must be from 0 to 10, not 11)");
   EXPECT_EQ(complaint(R"({"count": 1.5})"), R"("count" must be a whole number)");
+  EXPECT_THAT(complaint(R"({"name": "a",})"), HasSubstr("at byte 13"));
   EXPECT_THAT(complaint(R"({"nmae": 1})"), HasSubstr(R"("nmae"; this takes name, count)"));
   EXPECT_THAT(complaint(R"({"name": "a\u0000"})"), HasSubstr("NUL"));
   EXPECT_THAT(complaint(R"({"pairs": {"a=b": ""}})"), HasSubstr(R"(not "a=b")"));

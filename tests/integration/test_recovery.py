@@ -1,10 +1,12 @@
 """After the server's death at any moment, the next one adopts what lives and frees the rest."""
 
+import contextlib
 import http.client
 import itertools
 import os
 import random
 import signal
+import sqlite3
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -155,3 +157,19 @@ def test_kills_during_a_burst_never_make_or_run_anything_twice(start_server, see
         body = {"command": "exit", "shell": "s"}
         server.post(f"/v1/sandboxes/{sandbox_id}/commands", body).expect(200)
     assert_holds_only(server, len(live))
+
+
+def test_a_sandbox_from_another_boot_is_lost_even_if_its_pid_is_alive(start_server):
+    server = start_server("container.warm_pool = 0")
+    sandbox = server.create()
+    server.kill()
+    boot_id = host.read("/proc/sys/kernel/random/boot_id").strip()
+    with contextlib.closing(sqlite3.connect(server.state_dir / "node/state.db")) as database:
+        database.execute("UPDATE sandboxes SET handle = replace(handle, ?, 'earlier')", [boot_id])
+        database.commit()
+    server.start()
+
+    described = sandbox.describe()
+    assert (described["state"], described["stop_reason"]) == ("lost", "node_lost")
+    sandbox.try_run("true").error(410, "sandbox_lost", fault="platform")
+    assert not server.container_folders()

@@ -1,5 +1,6 @@
 """Steps run once, whatever happens to the connection or the server."""
 
+import os
 import random
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -134,3 +135,32 @@ def test_at_the_logs_bound_new_steps_are_refused_and_old_ones_kept(start_server)
     answer.error(413, "too_large")
     assert number >= 7
     assert sandbox.run("truncate -s 130M /tmp/f", step="old")["replayed"]
+
+
+def test_sigterm_lets_an_upload_finish(start_server):
+    server = start_server()
+    sandbox = server.create()
+
+    def pieces():
+        yield b"first "
+        sandbox.wait_for("ls /tmp/.dsec-*")
+        os.kill(server.pid, signal.SIGTERM)
+        wait_until(lambda: sandbox.try_run("true").status == 503, "the server to begin stopping")
+        yield b"second"
+
+    sandbox.write("/tmp/f", pieces(), step="s")
+    wait_until(lambda: not server.is_running, "the server to stop")
+    server.start()
+    sandbox.write("/tmp/f", b"first second", step="s")
+    assert sandbox.read("/tmp/f") == b"first second"
+
+
+def test_past_the_nodes_bound_stopped_sandboxes_are_forgotten_and_live_ones_kept(start_server):
+    server = start_server("history.max_mb = 1")
+    stopped, live = server.create(), server.create()
+    for sandbox in (stopped, live):
+        sandbox.run("seq 200000", step="s")
+    stopped.delete()
+    server.restart()  # It looks at once, and then only now and then.
+    wait_until(lambda: server.get(stopped.route).status == 404, "the stopped one to be forgotten")
+    assert live.run("seq 200000", step="s")["replayed"]

@@ -37,6 +37,16 @@ def test_a_create_is_sent_again_with_the_same_key_and_the_time_left(mock, client
     assert 30 == waits[0] > waits[1] > waits[2]
 
 
+def test_an_import_that_keeps_failing_is_reported_by_its_cause(mock, client):
+    mock.script(
+        error(503, "store_unavailable", "platform", retryable=True),
+        error(503, "image_importing", "platform", retryable=True),
+    )
+    with pytest.raises(PlatformError) as raised:
+        client.run_container("registry.example/task", timeout=0.5)
+    assert raised.value.code == "store_unavailable"
+
+
 def test_a_full_server_is_tried_until_the_timeout(mock):
     mock.script(FULL)
     with pytest.raises(PlatformError, match="no_capacity"):

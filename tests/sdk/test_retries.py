@@ -59,6 +59,16 @@ def test_every_effect_repeats_its_step_and_its_whole_body(mock, box, process, tm
     assert [(seen.query, seen.body) for seen in mock.seen] == [(first.query, first.body)] * 4
 
 
+def test_a_file_write_cut_short_by_a_crash_is_done_anew_unless_the_step_is_the_callers(mock, box):
+    interrupted = error(409, "step_interrupted", "platform")
+    mock.script(interrupted, NO_CONTENT, interrupted)
+    box.write_file("f", b"whole")
+    with pytest.raises(PlatformError):
+        box.write_file("f", b"whole", step="mine")
+    assert [seen.body for seen in mock.seen] == [b"whole"] * 3
+    assert mock.seen[0].query["step"] != mock.seen[1].query["step"]
+
+
 def test_a_retry_waits_as_long_as_the_server_asks(mock, box):
     busy = error(503, "store_unavailable", "platform", True, headers={"Retry-After": 1})
     mock.script(busy, reply(RESULT))

@@ -47,6 +47,7 @@ class Creation:
     async def _send(self) -> Json:
         retry = Retry(self._transport.retry_s, work_s=self._timeout_s)
         wait_s = self._timeout_s
+        import_failure: DSecError | None = None
         while not self._abandoned:
             body = {**self._body, "wait_s": wait_s}
             request = Request("POST", "/v1/sandboxes", body=body, work_s=wait_s)
@@ -56,10 +57,16 @@ class Creation:
                     return await read_json(response)
             except DSecError as error:
                 self._may_exist = existed or error.executed != "no"
+                if error.code == "store_unavailable":
+                    import_failure = error
                 if time.monotonic() >= self._deadline:
-                    self._give_up(error)
-                # A full server is worth the whole timeout; a missing one only the usual window.
-                await retry.pause(error, until=None if error.status is None else self._deadline)
+                    # The last try has no time to see its import fail as the others did.
+                    cause = import_failure if error.code == "image_importing" else None
+                    self._give_up(cause or error)
+                # A full server is worth the whole timeout; a missing server or registry only the
+                # usual window.
+                is_missing = error.status is None or error is import_failure
+                await retry.pause(error, until=None if is_missing else self._deadline)
             wait_s = round(max(self._deadline - time.monotonic(), 0), 3)
         raise PlatformError("timeout", "the create was abandoned")
 

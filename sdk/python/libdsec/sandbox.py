@@ -9,7 +9,7 @@ import os
 from collections import Counter
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from . import transfer
 from .answers import CommandResult, ProcessInfo, SandboxInfo
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 LocalPath = str | os.PathLike[str]
 
 _DEFAULT_TIMEOUT_S = 600
+_WRITE_TRIES = 3
 _READ_LIMIT_BYTES = 256 << 20
 
 
@@ -129,7 +130,7 @@ class Sandbox:
     ) -> None:
         """Makes parent folders. The file appears whole or not at all."""
         source = io.BytesIO(data.encode() if isinstance(data, str) else data)
-        await transfer.send(self._transport, self._put("files", path, user, step, mode), source)
+        await self._write(source, path, user, step, mode)
 
     async def upload_file(
         self,
@@ -141,7 +142,7 @@ class Sandbox:
         step: str | None = None,
     ) -> None:
         with open(local, "rb") as source:
-            await transfer.send(self._transport, self._put("files", path, user, step, mode), source)
+            await self._write(source, path, user, step, mode)
 
     async def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, step: str | None = None
@@ -207,6 +208,19 @@ class Sandbox:
         """Copies the content of `path` into `local`. Nothing lands, or points, outside it."""
         request = self._get("folders", path, user, step)
         await transfer.receive_folder(self._transport, request, Path(local), max_bytes)
+
+    async def _write(
+        self, source: IO[bytes], path: str, user: str | None, step: str | None, mode: int | None
+    ) -> None:
+        # A file appears whole or not at all, so a write that a crash cut short can be done anew.
+        for tries_left in reversed(range(_WRITE_TRIES if step is None else 1)):
+            try:
+                request = self._put("files", path, user, step, mode)
+                return await transfer.send(self._transport, request, source)
+            except DSecError as error:
+                if error.code != "step_interrupted" or not tries_left or not source.seekable():
+                    raise
+                source.seek(0)
 
     def _put(
         self, route: str, path: str, user: str | None, step: str | None, mode: int | None = None

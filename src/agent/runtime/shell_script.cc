@@ -5,9 +5,12 @@ namespace {
 
 // Under extdebug, a DEBUG trap that fails makes bash skip the next command. This one leaves every
 // loop and skips every command, through any depth of functions, until the driver's own turn.
+// It does not break at the head of a for loop, where bash would go on breaking until it exits.
 constexpr std::string_view kSkipToEnd =
     R"(if [[ $BASH_COMMAND == *__dsec_end* ]]; then \builtin trap - DEBUG; )"
-    R"(\builtin shopt -u extdebug; else ! \builtin break 999; fi)";
+    R"(\builtin shopt -u extdebug; )"
+    R"x(elif [[ $BASH_COMMAND == "for "* || $BASH_COMMAND == "(("* ]]; then ! \builtin :; )x"
+    R"(else ! \builtin break 999; fi)";
 
 }  // namespace
 

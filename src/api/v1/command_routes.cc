@@ -10,6 +10,7 @@ namespace dsec::api::v1 {
 namespace {
 
 constexpr uint64_t kLargestInput = 16 * kMiB;
+constexpr uint64_t kLargestInputInBase64 = (kLargestInput + 2) / 3 * 4;
 
 struct CommandBody : ProgramBody {
   Bytes text_input;
@@ -25,7 +26,7 @@ struct CommandBody : ProgramBody {
         {"stdin_base64",
          &base64_input,
          "Standard input, as any bytes.",
-         {0, (kLargestInput + 2) / 3 * 4}},
+         {0, kLargestInputInBase64}},
         {"shell", &shell, "The name of a persistent shell, made on first use.", kName},
         {"timeout_s", &timeout_s, "Then all that it started is killed.", kTimeout},
         {.name = "clock", .target = &clock, .help = "What the timeout counts.", .one_of = "wall"},
