@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -35,8 +36,10 @@ namespace {
           close_range(protocol::kControlFd + 1, ~0U, CLOSE_RANGE_CLOEXEC) == 0;
 
   // What was ignored or blocked when the server started would otherwise reach every command.
+  // The C library refuses to touch its own two signals, which posix_spawn leaves ignored.
+  const uint64_t default_action[4] = {};
   for (int number = 1; number < NSIG; ++number) {
-    std::signal(number, SIG_DFL);
+    syscall(SYS_rt_sigaction, number, default_action, nullptr, sizeof(uint64_t));
   }
   sigset_t none;
   sigemptyset(&none);
