@@ -7,7 +7,8 @@ from libdsec import DSecClient, DSecContainerRunArgs
 
 async def main() -> None:
     async with DSecClient() as client:
-        await client.import_image("builtin:base", "base", progress=True)  # Built only once.
+        if all(image.name != "base" for image in await client.list_images()):
+            await client.import_image("builtin:base", "base", progress=True)
 
         async def rollout(n: int) -> str:
             args = DSecContainerRunArgs("base", memory_limit_mb=512)
