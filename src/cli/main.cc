@@ -250,6 +250,8 @@ class CommandLine {
     option(serve_app, "--listen", server_.listen, "HOST:PORT",
            "Default 127.0.0.1:7420; port 0 picks a free one");
     option(serve_app, "--node", server_.node, "NAME", "This node's name (default: the host name)");
+    option(serve_app, "--store", server_.store, "DIR|s3://BUCKET/PREFIX",
+           "Keep images in a store that other servers can share");
     CLI::App* down_app =
         add(&app_, "down", "End the server and every sandbox", [this] { return down(server_); });
     CLI::App* doctor_app = add(&app_, "doctor", "Check what this machine supports",

@@ -10,7 +10,7 @@
 namespace dsec::cli {
 
 struct ServeOptions {
-  std::optional<std::string> state_dir, listen, config, node;
+  std::optional<std::string> state_dir, listen, config, node, store;
 };
 
 int serve(const ServeOptions& options);

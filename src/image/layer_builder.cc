@@ -1,41 +1,9 @@
 #include "image/layer_builder.h"
 
-#include <cstdio>
-
 #include "image/attributes.h"
-#include "image/byte_stream.h"
-#include "image/reference.h"
 #include "os/file.h"
 
 namespace dsec::image {
-namespace {
-
-constexpr const char* kDraft = "layer.draft";
-
-// A second pass, because the superblock comes first in the file and is known last.
-Result<Layer> identify(Fd file, Meter& meter) {
-  const off_t size = lseek(file.get(), 0, SEEK_END);
-  DSEC_SYS(size, "measure a layer");
-  const Slice slice{std::move(file), 0, static_cast<uint64_t>(size)};
-  Meter unseen({}, {});
-  const bool takes_a_while = slice.size > 32 * kMiB;
-  if (takes_a_while) {
-    meter.begin("computing the layer's digest", slice.size);
-  }
-  SliceStream stream(slice, takes_a_while ? meter : unseen);
-  Sha256 hash;
-  while (true) {
-    DSEC_TRY(piece, stream.read());
-    if (piece.empty()) {
-      return Layer{"sha256:" + hash.finish(), slice.size};
-    }
-    hash.update(piece);
-  }
-}
-
-}  // namespace
-
-std::string layer_file_name(const Layer& layer) { return cat(hex_of(layer.digest), ".erofs"); }
 
 LayerBuilder::LayerBuilder(int scratch, Meter& meter, Budget budget)
     : scratch_(scratch),
@@ -65,8 +33,8 @@ Result<std::vector<Layer>> LayerBuilder::finish() {
 }
 
 Result<> LayerBuilder::open_layer() {
-  DSEC_TRY(file, open_at(scratch_, kDraft, O_RDWR | O_CREAT | O_EXCL, 0400));
-  writer_.emplace(std::move(file));
+  DSEC_TRY(writer, begin_layer(scratch_));
+  writer_.emplace(std::move(writer));
   return {};
 }
 
@@ -82,10 +50,8 @@ Result<> LayerBuilder::add_entry(Entry entry, FileContent& content, Whiteouts wh
 }
 
 Result<> LayerBuilder::close_layer() {
-  DSEC_TRY(file, writer_->finish(tree_.seal()));
+  DSEC_TRY(layer, finish_layer(scratch_, *writer_, tree_.seal(), meter_));
   tree_.start_next_layer();
-  DSEC_TRY(layer, identify(std::move(file), meter_));
-  DSEC_SYS(renameat(scratch_, kDraft, scratch_, layer_file_name(layer).c_str()), "name a layer");
   layers_.push_back(std::move(layer));
   return {};
 }

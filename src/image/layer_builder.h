@@ -1,13 +1,9 @@
 // Turns the layers of one image, lowest first, into EROFS files named by digest.
 #pragma once
 
-#include "image/erofs_writer.h"
-#include "image/meter.h"
+#include "image/layer_file.h"
 
 namespace dsec::image {
-
-// The name of a layer's file, in an import's scratch folder and among the store's layers alike.
-std::string layer_file_name(const Layer& layer);
 
 class LayerBuilder {
  public:

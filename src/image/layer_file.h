@@ -1,0 +1,16 @@
+// Makes one layer's file in a scratch folder, where it ends up named by its digest.
+#pragma once
+
+#include "image/erofs_writer.h"
+#include "image/meter.h"
+
+namespace dsec::image {
+
+// The name of a layer's file, in a scratch folder and among the store's layers alike.
+std::string layer_file_name(const Layer& layer);
+
+// One at a time in a scratch folder.
+Result<ErofsWriter> begin_layer(int scratch);
+Result<Layer> finish_layer(int scratch, ErofsWriter& writer, const Node& root, Meter& meter);
+
+}  // namespace dsec::image
