@@ -1,0 +1,1 @@
+dsec_folder(store USES os)
