@@ -49,6 +49,7 @@ sdk: $(VENV)/.sdk
 
 tools: $(VENV)/.tools
 	@scripts/install-packages build test
+	@scripts/install-seaweedfs
 
 $(VENV)/.sdk: sdk/python/pyproject.toml
 	@scripts/install-packages build

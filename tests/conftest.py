@@ -13,11 +13,14 @@ marked `may_skip`.
 """
 
 import contextlib
+import itertools
 import os
+import shutil
 
 import pytest
 from harness import Server, binary
 from harness.base_image import cached_images
+from harness.stores import FaultyProxy, Imitation3fs, SeaweedFS, find_weed
 
 
 def pytest_addoption(parser):
@@ -113,3 +116,46 @@ def server(shared_server):
 def sandbox(server):
     """A new `Sandbox` of `base` with default limits, on the shared server."""
     return server.create()
+
+
+@pytest.fixture(scope="session")
+def seaweedfs(tmp_path_factory):
+    """The one `SeaweedFS`. Give dsec its `env`, and take a prefix of your own with `url()`."""
+    if not find_weed():
+        pytest.skip("SeaweedFS is not installed; `make tools` installs it with micromamba")
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    with SeaweedFS(folder) as server:
+        yield server
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def s3_proxy(seaweedfs):
+    """A `FaultyProxy` in front of `seaweedfs`. Its `env` has the credentials too."""
+    with FaultyProxy(seaweedfs.endpoint) as proxy:
+        proxy.env = seaweedfs.env | proxy.env
+        yield proxy
+
+
+@pytest.fixture
+def mounts(root):
+    """An `ExitStack` for FUSE mounts."""
+    if not os.path.exists("/dev/fuse"):
+        pytest.skip("this kernel has no FUSE")
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def mount_3fs(mounts, tmp_path):
+    """Each `mount_3fs(**options)` is another node's `Imitation3fs`, all of one backing folder."""
+    paths = (tmp_path / f"3fs-{number}" for number in itertools.count(1))
+    backing = tmp_path / "3fs-backing"
+    return lambda **options: mounts.enter_context(Imitation3fs(backing, next(paths), **options))
+
+
+@pytest.fixture
+def mount_seaweedfs(seaweedfs, mounts, tmp_path):
+    """Each `mount_seaweedfs()` is another node's path to one folder, which is this test's own."""
+    paths = (tmp_path / f"seaweedfs-{number}" for number in itertools.count(1))
+    return lambda: mounts.enter_context(seaweedfs.mount(next(paths), tmp_path.name))
