@@ -82,11 +82,20 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self):
         url = urlsplit(self.path)
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = self.read_body()
         query = {name: ",".join(values) for name, values in parse_qs(url.query).items()}
         seen = Seen(self.command, url.path, query, dict(self.headers), body, self.client_address[1])
         self.seen = seen
         self.server.take(seen)(self)
+
+    def read_body(self):
+        if "Transfer-Encoding" not in self.headers:
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = b""
+        while size := int(self.rfile.readline(), 16):
+            body += self.rfile.read(size + 2)[:-2]
+        self.rfile.readline()
+        return body
 
     def handle(self):
         with contextlib.suppress(ConnectionError):

@@ -1,6 +1,20 @@
 """Python client for dsec, a sandbox platform for reinforcement learning."""
 
-from .answers import CommandResult, Image, ImportProgress, ProcessInfo, SandboxInfo
+from .answers import (
+    CacheStatus,
+    CommandResult,
+    GcResult,
+    Image,
+    ImageDetails,
+    ImportProgress,
+    LayerDetails,
+    LayerHolder,
+    ProcessInfo,
+    SandboxInfo,
+    Snapshot,
+    StoreStatus,
+    WarmResult,
+)
 from .arguments import CommandOptions, DSecContainerRunArgs, ProcessOptions
 from .client import DSecClient
 from .errors import DSecError, DSecWarning, PlatformError, RequestError
@@ -10,14 +24,19 @@ from .sandbox import Sandbox
 from .sync import SyncDSecClient, SyncProcess, SyncSandbox
 
 __all__ = [
+    "CacheStatus",
     "CommandOptions",
     "CommandResult",
     "DSecClient",
     "DSecContainerRunArgs",
     "DSecError",
     "DSecWarning",
+    "GcResult",
     "Image",
+    "ImageDetails",
     "ImportProgress",
+    "LayerDetails",
+    "LayerHolder",
     "OutputChunk",
     "PlatformError",
     "Process",
@@ -26,7 +45,10 @@ __all__ = [
     "RequestError",
     "Sandbox",
     "SandboxInfo",
+    "Snapshot",
+    "StoreStatus",
     "SyncDSecClient",
     "SyncProcess",
     "SyncSandbox",
+    "WarmResult",
 ]

@@ -6,7 +6,7 @@ holds the whole answer.
 
 import base64
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from .errors import bad_answer
 
@@ -16,11 +16,18 @@ A = TypeVar("A", bound="Answer")
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     raw: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    # The fields that hold other answers, or lists of them.
+    _nested: ClassVar[dict[str, type["Answer"]]] = {}
 
     @classmethod
     def from_json(cls: type[A], raw: dict[str, Any]) -> A:
         known = {name: raw[name] for name in cls.__dataclass_fields__ if raw.get(name) is not None}
         known["raw"] = raw
+        for name, kind in cls._nested.items():
+            if isinstance(known.get(name), list):
+                known[name] = [kind.from_json(item) for item in known[name]]
+            elif name in known:
+                known[name] = kind.from_json(known[name])
         try:
             return cls(**known)
         except TypeError as cause:
@@ -98,8 +105,11 @@ class ProcessInfo(Answer):
 
 @dataclass(frozen=True, kw_only=True)
 class Image(Answer):
+    """`kind` is image or layer."""
+
     name: str
     digest: str
+    kind: str = "image"
     layer_digests: list[str] = field(default_factory=list)
     size_bytes: int = 0
     source: str = ""
@@ -113,3 +123,86 @@ class ImportProgress(Answer):
     stage: str = ""
     done_bytes: int = 0
     total_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerDetails(Answer):
+    digest: str
+    size_bytes: int = 0
+    prefetch_bytes: int = 0
+    cached_bytes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageDetails(Image):
+    """`env` holds NAME=VALUE, and `layers` starts with the lowest."""
+
+    env: list[str] = field(default_factory=list)
+    workdir: str = ""
+    user: str = ""
+    earlier_digests: list[str] = field(default_factory=list)
+    layers: list[LayerDetails] = field(default_factory=list)
+
+    _nested: ClassVar[dict[str, type[Answer]]] = {"layers": LayerDetails}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot(Answer):
+    """`size_bytes` is that of the new layer."""
+
+    name: str
+    digest: str
+    size_bytes: int = 0
+    replayed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarmResult(Answer):
+    """`learned` says whether the store knew what the image's sandboxes read."""
+
+    fetched_bytes: int = 0
+    cached_bytes: int = 0
+    learned: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerHolder(Answer):
+    """A node, and how many layers it keeps that no name has."""
+
+    node: str
+    name: str = ""
+    layers: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class GcResult(Answer):
+    removed_layers: int = 0
+    freed_bytes: int = 0
+    unmounted_layers: int = 0
+    cache_freed_bytes: int = 0
+    holders: list[LayerHolder] = field(default_factory=list)
+
+    _nested: ClassVar[dict[str, type[Answer]]] = {"holders": LayerHolder}
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheStatus(Answer):
+    size_bytes: int = 0
+    used_bytes: int = 0
+    read_bytes: int = 0
+    fetched_bytes: int = 0
+    fetches: int = 0
+    failed_reads: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoreStatus(Answer):
+    """`cache` is None for a server without a shared store."""
+
+    location: str
+    shared: bool = False
+    node: str = ""
+    mounted_layers: int = 0
+    cache: CacheStatus | None = None
+
+    _nested: ClassVar[dict[str, type[Answer]]] = {"cache": CacheStatus}

@@ -1,6 +1,6 @@
 """What callers pass in. The server checks the values, and names any that it refuses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, TypedDict
 
@@ -11,6 +11,7 @@ class DSecContainerRunArgs:
 
     container_image: str
     _: KW_ONLY
+    layers: Sequence[str] | None = None
     memory_limit_mb: int | None = None
     memory_request_mb: int | None = None
     cpu_cores_limit: float | None = None
@@ -29,6 +30,8 @@ class DSecContainerRunArgs:
     def to_json(self) -> dict[str, Any]:
         body = to_json({field.name: getattr(self, field.name) for field in fields(self)})
         body["image"] = body.pop("container_image", None)
+        if self.layers is not None:
+            body["layers"] = list_of(self.layers, "layers")
         return body
 
 
@@ -64,3 +67,10 @@ def to_json(options: Mapping[str, object]) -> dict[str, Any]:
         for name, value in options.items()
         if value is not None
     }
+
+
+def list_of(texts: Sequence[str], name: str) -> list[str]:
+    """Refuses a lone string, which would pass for a list of its letters."""
+    if isinstance(texts, str):
+        raise TypeError(f"{name} takes a list, such as [{texts!r}]")
+    return list(texts)

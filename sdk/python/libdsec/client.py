@@ -1,6 +1,5 @@
 """The entry point: sandboxes, jobs, images and bursts."""
 
-import contextlib
 import os
 from collections.abc import (
     AsyncIterable,
@@ -12,29 +11,25 @@ from collections.abc import (
 )
 from typing import Literal, TypeVar, overload
 
-import aiohttp
-
-from .answers import Image, ImportProgress, SandboxInfo
-from .arguments import DSecContainerRunArgs, to_json
+from .answers import SandboxInfo
+from .arguments import DSecContainerRunArgs
 from .burst import map_tasks
 from .create import Creation
 from .endpoint import find_endpoint
+from .images import ImageCalls
 from .pool import current_pool
-from .progress import ImportBar
 from .retry import Retry
 from .sandbox import Sandbox
-from .transport import Request, Transport, read_events, segment
+from .transport import Request, Transport, segment
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _OPEN_RETRY_S = 2.0
 _PAGE_SIZE = 1000
-# An import has no heartbeat, and one stage of it can take long.
-_IMPORT_SILENCE_S = 3600.0
 
 
-class DSecClient:
+class DSecClient(ImageCalls):
     """A connection to dsec, made on first use. Closing it stops no sandbox.
 
     The server is named by `url` and `api_key`, or by the `client.json` in `state_dir`; by default
@@ -108,40 +103,6 @@ class DSecClient:
         """Stops every sandbox of the job."""
         await self._transport.call(Request("DELETE", f"/v1/jobs/{segment(job)}"))
 
-    async def list_images(self) -> list[Image]:
-        answer = await self._transport.call(Request("GET", "/v1/images"))
-        return [Image.from_json(fields) for fields in answer["images"]]
-
-    async def import_image(
-        self,
-        source: str | os.PathLike[str],
-        name: str,
-        *,
-        replace: bool = False,
-        registry_auth: str | None = None,
-        tls_verify: bool = True,
-        progress: bool | Callable[[ImportProgress], object] = False,
-    ) -> Image:
-        """Imports `source` as `name`. `progress` is True for a bar, or a function to call."""
-        options = {
-            "source": source if isinstance(source, str) else os.path.abspath(source),
-            "name": name,
-            "replace": replace,
-            "registry_auth": registry_auth,
-            "tls_verify": tls_verify,
-        }
-        # Not repeatable: a second build may give other content, and then `name_exists`.
-        request = Request("POST", "/v1/images", None, to_json(options), _IMPORT_SILENCE_S, False)
-        with ImportBar(name, shown=progress is True) as bar:
-            report = progress if callable(progress) else bar.report
-            return await self._transport.fetch(
-                request, lambda response: _follow_import(response, report)
-            )
-
-    async def delete_image(self, name: str) -> None:
-        """Forgets the name."""
-        await self._transport.call(Request("DELETE", "/v1/images", {"name": name}))
-
     @overload
     async def map(
         self,
@@ -180,15 +141,3 @@ class DSecClient:
         label, for a bar on standard error.
         """
         return await map_tasks(function, items, concurrency, return_exceptions, progress)
-
-
-async def _follow_import(
-    response: aiohttp.ClientResponse, report: Callable[[ImportProgress], object]
-) -> Image:
-    async with contextlib.aclosing(read_events(response)) as events:
-        while True:
-            event = await anext(events)
-            if event.get("event") == "done":
-                return Image.from_json(event["image"])
-            if event.get("event") == "progress":
-                report(ImportProgress.from_json(event))

@@ -57,11 +57,17 @@ class ProgressBar:
 
 
 class ImportBar(ProgressBar):
+    """For an import, or any work that reports as one does. `verb` is shown when it succeeds."""
+
+    def __init__(self, label: str, verb: str, *, shown: bool) -> None:
+        super().__init__(label, shown=shown)
+        self._verb = verb
+
     def __enter__(self) -> "ImportBar":
         return self
 
     def __exit__(self, kind: object, *exception: object) -> None:
-        self._fraction, self._detail = (1.0, "imported") if kind is None else (None, "failed")
+        self._fraction, self._detail = (1.0, self._verb) if kind is None else (None, "failed")
         self.close()
 
     def report(self, event: ImportProgress) -> None:

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
 from . import transfer
-from .answers import CommandResult, ProcessInfo, SandboxInfo
-from .arguments import CommandOptions, ProcessOptions, to_json
+from .answers import CommandResult, ProcessInfo, SandboxInfo, Snapshot
+from .arguments import CommandOptions, ProcessOptions, list_of, to_json
 from .errors import DSecError
+from .images import SILENT_WORK_S
 from .pool import CLEANUP_WAIT_S, current_pool
 from .process import Process
 from .transport import Json, Request, Transport, new_token, segment
@@ -69,6 +70,26 @@ class Sandbox:
         except asyncio.CancelledError:
             await asyncio.wait([deleting], timeout=CLEANUP_WAIT_S)
             raise
+
+    async def snapshot(
+        self,
+        name: str,
+        *,
+        exclude: Sequence[str] = (),
+        keep_traces: bool = False,
+        replace: bool = False,
+        step: str | None = None,
+    ) -> Snapshot:
+        """Stores its files as the image `name`, without the changes that `exclude` matches."""
+        body = {
+            "name": name,
+            "exclude": list_of(exclude, "exclude"),
+            "keep_traces": keep_traces,
+            "replace": replace,
+            "step": step or new_token(),
+        }
+        request = Request("POST", f"{self._path}/snapshot", body=body, work_s=SILENT_WORK_S)
+        return Snapshot.from_json(await self._transport.call(request))
 
     async def run_shell(self, command: str, **options: Unpack[CommandOptions]) -> CommandResult:
         """Runs `command` in bash. A failure or timeout of the command is a result."""

@@ -13,7 +13,7 @@ from .process import Process
 from .sandbox import Sandbox
 
 P = ParamSpec("P")
-A = TypeVar("A", DSecClient, Sandbox, Process)
+A = TypeVar("A", covariant=True)
 T = TypeVar("T")
 R = TypeVar("R")
 Self = TypeVar("Self", bound="_Twin[Any]")
@@ -30,7 +30,7 @@ class _Twin(Generic[A]):
         portal.run(self.aio.__aenter__())
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def __exit__(self: Self, kind: object, error: BaseException | None, trace: object) -> None:
         portal.run(self.aio.__aexit__(kind, error, trace))
 
 
@@ -98,6 +98,7 @@ class SyncSandbox(_Twin[Sandbox]):
 
     refresh = _blocking(Sandbox.refresh)
     stop = _blocking(Sandbox.stop)
+    snapshot = _blocking(Sandbox.snapshot)
     run_shell = _blocking(Sandbox.run_shell)
     run = _blocking(Sandbox.run)
     start = _converting(Sandbox.start, SyncProcess)
@@ -134,7 +135,14 @@ class SyncDSecClient(_Twin[DSecClient]):
     delete_job = _blocking(DSecClient.delete_job)
     list_images = _blocking(DSecClient.list_images)
     import_image = _blocking(DSecClient.import_image)
+    import_layer = _blocking(DSecClient.import_layer)
+    inspect_image = _blocking(DSecClient.inspect_image)
     delete_image = _blocking(DSecClient.delete_image)
+    export_image = _blocking(DSecClient.export_image)
+    verify_image = _blocking(DSecClient.verify_image)
+    warm_image = _blocking(DSecClient.warm_image)
+    gc = _blocking(DSecClient.gc)
+    store_status = _blocking(DSecClient.store_status)
 
     @overload
     def map(
