@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/result.h"
+#include "base/units.h"
 
 namespace dsec::cli {
 
@@ -18,7 +19,7 @@ struct SandboxOptions {
   std::optional<std::string> backend, workdir, user, qos, job, key;
   std::optional<int64_t> memory_limit_mb, memory_request_mb, disk_limit_mb, pids_limit;
   std::optional<double> cpu_cores_limit, ttl_running_stop, wait_s;
-  std::vector<std::string> env, labels, network_rules;
+  std::vector<std::string> layers, env, labels, network_rules;
 };
 
 struct ProcessOptions {
@@ -47,11 +48,42 @@ struct CopyOptions {
   std::optional<std::string> user;
 };
 
+struct SnapshotOptions {
+  std::string sandbox_id, name;
+  std::vector<std::string> exclude;
+  bool keep_traces = false;
+  bool replace = false;
+};
+
 struct ImportOptions {
   std::string source, name;
   std::optional<std::string> creds, authfile;
   bool replace = false;
   bool tls_verify = true;
+  bool upload = false;
+  bool is_layer = false;
+  std::optional<std::string> at;  // For a layer.
+  Duration server_wait = 30s;     // For a server that is restarting.
+};
+
+struct BulkOptions {
+  std::optional<std::string> list;
+  std::optional<int64_t> jobs;
+  std::optional<double> rate_limit_wait_s;
+};
+
+// Each of the image commands uses a few of these.
+struct ImageOptions {
+  std::string reference, file;
+  std::optional<std::string> source, name, tag, list;
+  std::vector<std::string> names;
+  bool all = false;
+};
+
+struct GcOptions {
+  std::optional<std::string> forget_node;
+  bool dry_run = false;
+  bool empty_cache = false;
 };
 
 // These two give the command's exit code.
@@ -63,9 +95,22 @@ Result<> ps_command(Api& api, const ListOptions& options);
 Result<> rm_command(Api& api, const RemoveOptions& options);
 Result<> env_command(const Credentials& credentials);
 Result<> cp_command(Api& api, const CopyOptions& options);
+Result<> snapshot_command(Api& api, const SnapshotOptions& options);
 
-Result<> image_import_command(Api& api, const ImportOptions& options);
+Result<> import_command(Api& api, const ImportOptions& options);
 Result<> image_ls_command(Api& api, bool as_json);
+Result<> image_inspect_command(Api& api, const std::string& name, bool as_json);
 Result<> image_rm_command(Api& api, const std::vector<std::string>& names);
+Result<> layer_ls_command(Api& api, bool as_json);
+Result<> layer_rm_command(Api& api, const std::vector<std::string>& names);
+
+// These two clean up after a signal, and give the program's exit code.
+Result<int> bulk_import_command(Api& api, const BulkOptions& bulk, const ImportOptions& shared);
+Result<int> image_export_command(Api& api, const std::string& name, const std::string& file);
+
+Result<> image_verify_command(Api& api, const ImageOptions& options);
+Result<> image_warm_command(Api& api, const ImageOptions& options);
+Result<> gc_command(Api& api, const GcOptions& options, bool as_json);
+Result<> store_status_command(Api& api, bool as_json);
 
 }  // namespace dsec::cli

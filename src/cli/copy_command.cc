@@ -3,17 +3,15 @@
 
 #include <cstdio>
 
-#include "base/scope_exit.h"
 #include "cli/api_client.h"
 #include "cli/commands.h"
 #include "cli/display.h"
+#include "cli/file_stream.h"
 #include "cli/tar.h"
 #include "os/file.h"
 
 namespace dsec::cli {
 namespace {
-
-constexpr std::string_view kStandardStream = "-";
 
 struct Remote {
   std::string sandbox;
@@ -69,18 +67,6 @@ Result<bool> is_remote_folder(Api& api, const Remote& remote) {
   return Failure(opened.error());
 }
 
-Result<> send_file(int file, const http::BodySink& sink) {
-  std::vector<char> buffer(256 * kKiB);
-  while (true) {
-    const ssize_t count = TEMP_FAILURE_RETRY(read(file, buffer.data(), buffer.size()));
-    DSEC_SYS(count, "read the source");
-    if (count == 0) {
-      return {};
-    }
-    DSEC_CHECK(sink({buffer.data(), static_cast<size_t>(count)}));
-  }
-}
-
 Result<> upload(Api& api, const std::string& source, Remote remote) {
   const bool from_input = source == kStandardStream;
   DSEC_TRY(file, from_input ? own_fd(fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0), "use standard input")
@@ -106,34 +92,6 @@ Result<> upload(Api& api, const std::string& source, Remote remote) {
     return is_folder ? pack_folder(descriptor, sink, report_skipped) : send_file(descriptor, sink);
   };
   DSEC_CHECK(api.call(call));
-  return {};
-}
-
-Result<> receive_into(Api& api, int file, const std::string& name) {
-  while (true) {
-    DSEC_TRY(piece, api.read_some());
-    if (piece.empty()) {
-      return {};
-    }
-    if (auto written = write_all(file, piece); !written) {
-      return fail_within(written.error(), name);
-    }
-  }
-}
-
-// The file appears whole or not at all. A link of that name is replaced, not followed.
-Result<> receive_as(Api& api, const std::string& path) {
-  const std::string draft = cat(path.substr(0, path.rfind('/') + 1), ".dsec-", unique_name());
-  DSEC_TRY(file, own_fd(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666),
-                        "create ", path));
-  ScopeExit remove_draft([&] { unlink(draft.c_str()); });
-  struct stat old{};
-  if (lstat(path.c_str(), &old) == 0 && S_ISREG(old.st_mode)) {
-    DSEC_SYS(fchmod(file.get(), old.st_mode & 0777), "set the mode of ", path);
-  }
-  DSEC_CHECK(receive_into(api, file.get(), path));
-  DSEC_SYS(rename(draft.c_str(), path.c_str()), "replace ", path);
-  remove_draft.cancel();
   return {};
 }
 

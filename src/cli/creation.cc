@@ -35,6 +35,9 @@ Result<json::object> describe(const SandboxOptions& options) {
   set_if_given(body, "qos", options.qos);
   set_if_given(body, "job", options.job);
   set_if_given(body, "key", options.key);
+  if (!options.layers.empty()) {
+    body["layers"] = json::array(options.layers.begin(), options.layers.end());
+  }
   DSEC_TRY(env, parse_env(options.env));
   DSEC_TRY(labels, parse_pairs(options.labels, "--label"));
   DSEC_TRY(rules, parse_network_rules(options.network_rules));

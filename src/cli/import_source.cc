@@ -1,5 +1,7 @@
 #include "cli/import_source.h"
 
+#include <climits>
+
 #include "base/crypto.h"
 #include "cli/credentials.h"
 #include "cli/json_fields.h"
@@ -8,18 +10,8 @@
 namespace dsec::cli {
 namespace {
 
-constexpr std::string_view kRegistryScheme = "docker://";
-
 std::string absolute_path(std::string_view path, const std::string& directory) {
   return path.empty() || path.starts_with('/') ? std::string(path) : cat(directory, '/', path);
-}
-
-// Empty if the reference leaves the registry to the server.
-std::string host_of_reference(std::string_view reference) {
-  const std::string_view first = reference.substr(0, reference.find('/'));
-  const bool is_host = first.size() < reference.size() &&
-                       (first == "localhost" || first.find_first_of(".:") != std::string::npos);
-  return std::string(is_host ? first : "");
 }
 
 // A key is a host, a host and a namespace, or Docker's old-style URL of the host's index.
@@ -79,15 +71,48 @@ Result<std::string> read_logins(const std::string& path, const std::string& host
 
 }  // namespace
 
-std::string absolute_source(const std::string& source, const std::string& directory) {
+Result<std::string> current_folder() {
+  char directory[PATH_MAX];
+  if (getcwd(directory, sizeof directory) == nullptr) {
+    return fail_errno("find the current folder");
+  }
+  return directory;
+}
+
+std::string_view saved_image_scheme(std::string_view source) {
   for (const std::string_view scheme : {"oci:", "oci-archive:", "docker-archive:"}) {
     if (source.starts_with(scheme)) {
-      return cat(scheme, absolute_path(source.substr(scheme.size()), directory));
+      return scheme;
     }
   }
-  const bool has_scheme = source.find("://") != std::string::npos ||
-                          source.starts_with("docker-daemon:") || source.starts_with("builtin:");
-  return has_scheme ? source : absolute_path(source, directory);
+  return "";
+}
+
+bool is_path_source(std::string_view source) {
+  if (!saved_image_scheme(source).empty()) {
+    return true;
+  }
+  return source.find("://") == std::string_view::npos && !source.starts_with(kDaemonScheme) &&
+         !source.starts_with(kBuiltinScheme);
+}
+
+std::string registry_of(std::string_view source) {
+  if (!source.starts_with(kRegistryScheme)) {
+    return "";
+  }
+  const std::string_view reference = source.substr(kRegistryScheme.size());
+  const std::string_view first = reference.substr(0, reference.find('/'));
+  const bool is_host = first.size() < reference.size() &&
+                       (first == "localhost" || first.find_first_of(".:") != std::string::npos);
+  return std::string(is_host ? first : "");
+}
+
+std::string absolute_source(const std::string& source, const std::string& directory) {
+  if (!is_path_source(source)) {
+    return source;
+  }
+  const std::string_view scheme = saved_image_scheme(source);
+  return cat(scheme, absolute_path(source.substr(scheme.size()), directory));
 }
 
 Result<std::string> find_registry_auth(const ImportOptions& options) {
@@ -97,7 +122,7 @@ Result<std::string> find_registry_auth(const ImportOptions& options) {
     }
     return "";
   }
-  const std::string host = host_of_reference(options.source.substr(kRegistryScheme.size()));
+  const std::string host = registry_of(options.source);
   if (options.creds) {
     if (options.creds->find(':') == std::string::npos) {
       return fail(Code::invalid_request, "--creds takes USER:PASSWORD");
@@ -112,7 +137,7 @@ Result<std::string> find_registry_auth(const ImportOptions& options) {
   if (options.authfile) {
     DSEC_TRY(logins, read_logins(*options.authfile, host));
     if (logins.empty()) {
-      return fail(Code::invalid_request, *options.authfile, " has no login for ", options.source);
+      return fail(Code::not_found, *options.authfile, " has no login for ", options.source);
     }
     return logins;
   }

@@ -41,4 +41,12 @@ bool wait_until_ready(int fd, short events, int interrupt) {
   return TEMP_FAILURE_RETRY(poll(watched, 2, -1)) > 0 && watched[1].revents == 0;
 }
 
+Result<int> exit_code_after(const Result<>& work, const Fd& signals) {
+  if (!work && was_interrupted(work.error())) {
+    return exit_code_for_signal(take_signal(signals));
+  }
+  DSEC_CHECK(work);
+  return 0;
+}
+
 }  // namespace dsec::cli

@@ -26,4 +26,7 @@ inline bool was_interrupted(const Error& error) { return error.os_error == ECANC
 // As a shell reports a death by that signal.
 constexpr int exit_code_for_signal(int signal) { return 128 + signal; }
 
+// Zero, the error, or the code for the signal that interrupted the work.
+Result<int> exit_code_after(const Result<>& work, const Fd& signals);
+
 }  // namespace dsec::cli

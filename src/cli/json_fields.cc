@@ -30,6 +30,15 @@ std::optional<int64_t> number_at(const json::object& object, std::string_view na
   return value->get_int64();
 }
 
+uint64_t size_at(const json::object& object, std::string_view name) {
+  return static_cast<uint64_t>(std::max<int64_t>(number_at(object, name).value_or(0), 0));
+}
+
+bool flag_at(const json::object& object, std::string_view name) {
+  const json::value* value = object.if_contains(name);
+  return value != nullptr && value->is_bool() && value->get_bool();
+}
+
 const json::object& object_at(const json::object& object, std::string_view name) {
   static const json::object empty;
   const json::value* value = object.if_contains(name);
@@ -40,6 +49,26 @@ const json::array& array_at(const json::object& object, std::string_view name) {
   static const json::array empty;
   const json::value* value = object.if_contains(name);
   return value != nullptr && value->is_array() ? value->get_array() : empty;
+}
+
+std::vector<json::object> objects_at(const json::object& object, std::string_view name) {
+  std::vector<json::object> objects;
+  for (const json::value& item : array_at(object, name)) {
+    if (item.is_object()) {
+      objects.push_back(item.get_object());
+    }
+  }
+  return objects;
+}
+
+std::vector<std::string> texts_at(const json::object& object, std::string_view name) {
+  std::vector<std::string> texts;
+  for (const json::value& item : array_at(object, name)) {
+    if (item.is_string()) {
+      texts.emplace_back(item.get_string());
+    }
+  }
+  return texts;
 }
 
 Error error_in(const json::object& object) {
@@ -59,7 +88,7 @@ Result<json::object> parse_pairs(const std::vector<std::string>& pairs, std::str
   return object;
 }
 
-Result<json::object> parse_env(const std::vector<std::string>& pairs) {
+Result<json::object> parse_env(const std::vector<std::string>& pairs, std::string_view flag) {
   std::vector<std::string> complete;
   for (const std::string& pair : pairs) {
     if (pair.find('=') != std::string::npos) {
@@ -68,7 +97,7 @@ Result<json::object> parse_env(const std::vector<std::string>& pairs) {
       complete.push_back(cat(pair, '=', value));
     }
   }
-  return parse_pairs(complete, "--env");
+  return parse_pairs(complete, flag);
 }
 
 }  // namespace dsec::cli

@@ -1,6 +1,7 @@
-// dsec create, ps, rm and env.
+// dsec create, ps, rm, snapshot and env.
 #include "cli/creation.h"
 #include "cli/display.h"
+#include "cli/image_calls.h"
 
 namespace dsec::cli {
 namespace {
@@ -99,6 +100,19 @@ Result<> rm_command(Api& api, const RemoveOptions& options) {
     calls.push_back({"DELETE", {"jobs", *options.job}});
   }
   return call_each(api, calls);
+}
+
+Result<> snapshot_command(Api& api, const SnapshotOptions& options) {
+  json::object body{{"name", options.name},
+                    {"replace", options.replace},
+                    {"keep_traces", options.keep_traces},
+                    {"step", unique_name()}};
+  body["exclude"] = json::array(options.exclude.begin(), options.exclude.end());
+  DSEC_TRY(image, api.call({.method = "POST",
+                            .path = {"sandboxes", options.sandbox_id, "snapshot"},
+                            .json = std::move(body),
+                            .patience = kImagePatience}));
+  return print_reference(image);
 }
 
 Result<> env_command(const Credentials& credentials) {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "base/result.h"
+#include "os/fd.h"
 
 namespace dsec::cli {
 
@@ -16,6 +16,9 @@ using SkipSink = std::function<void(const std::string&)>;
 
 // The folder's content, with names relative to it. No link is followed.
 Result<> pack_folder(int folder, const ByteSink& sink, const SkipSink& skipped);
+
+// All that an import keeps of a folder: owners, hard links, xattrs and exact times too.
+Result<> pack_root(Fd folder, const ByteSink& sink);
 
 // Unpacks a hostile archive. Nothing lands outside the folder: no link is followed, whether the
 // archive made it or it was there, and no file is written through an old name. Owners, and setuid,

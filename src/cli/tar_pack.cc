@@ -1,12 +1,11 @@
-#include <archive.h>
-#include <archive_entry.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <climits>
-#include <memory>
 
 #include "cli/tar.h"
+#include "cli/tar_writer.h"
+#include "image/folder_reader.h"
 #include "os/file.h"
 
 namespace dsec::cli {
@@ -16,52 +15,22 @@ constexpr size_t kPiece = 256 * kKiB;
 
 class Packer {
  public:
-  Packer(const ByteSink& sink, const SkipSink& skipped) : sink_(sink), skipped_(skipped) {}
-  Packer(const Packer&) = delete;
-  Packer& operator=(const Packer&) = delete;
-  ~Packer() {
-    // Freeing an open archive writes its end, which would make a part look whole.
-    sent_ = fail(Code::internal, "abandoned");
-    archive_write_free(archive_);
-  }
+  Packer(const ByteSink& sink, const SkipSink& skipped) : tar_(sink), skipped_(skipped) {}
 
   Result<> pack(int folder) {
-    // GNU's format takes names of any length as plain bytes, whatever the locale.
-    DSEC_CHECK(check(archive_write_set_format_gnutar(archive_)));
-    DSEC_CHECK(check(archive_write_set_bytes_per_block(archive_, kPiece)));
-    DSEC_CHECK(check(archive_write_set_bytes_in_last_block(archive_, 1)));
-    DSEC_CHECK(check(archive_write_open(archive_, this, nullptr, send, nullptr)));
+    DSEC_CHECK(tar_.open(TarWriter::Format::gnu));
     DSEC_CHECK(add_content(folder, ""));
-    return check(archive_write_close(archive_));
+    return tar_.close();
   }
 
  private:
-  // Never reports a failure, after which libarchive would leak its buffer; check() does.
-  static la_ssize_t send(archive*, void* self, const void* bytes, size_t size) {
-    auto& packer = *static_cast<Packer*>(self);
-    if (packer.sent_) {
-      packer.sent_ = packer.sink_({static_cast<const char*>(bytes), size});
-    }
-    return static_cast<la_ssize_t>(size);
-  }
-
-  Result<> check(la_ssize_t status) {
-    if (sent_ && status < ARCHIVE_WARN) {
-      const char* reason = archive_error_string(archive_);
-      return fail(Code::internal, "pack a folder: ", reason != nullptr ? reason : "unknown error");
-    }
-    return sent_;
-  }
-
   Result<> add_header(const std::string& path, const struct stat& status, const char* link) {
-    const std::unique_ptr<archive_entry, void (*)(archive_entry*)> entry(archive_entry_new(),
-                                                                         archive_entry_free);
-    archive_entry_copy_pathname(entry.get(), path.c_str());
-    archive_entry_set_mode(entry.get(), status.st_mode);
-    archive_entry_set_mtime(entry.get(), status.st_mtime, 0);
-    archive_entry_set_size(entry.get(), S_ISREG(status.st_mode) ? status.st_size : 0);
-    archive_entry_copy_symlink(entry.get(), link);
-    return check(archive_write_header(archive_, entry.get()));
+    image::Entry entry{.path = path};
+    entry.inode.mode = status.st_mode;
+    entry.inode.mtime = {status.st_mtime, 0};
+    entry.inode.size = S_ISREG(status.st_mode) ? static_cast<uint64_t>(status.st_size) : 0;
+    entry.inode.target = link;
+    return tar_.add_header(entry);
   }
 
   Result<> add_bytes(const Fd& file, const std::string& path, size_t left) {
@@ -70,7 +39,7 @@ class Packer {
       if (count == 0) {
         return fail(Code::invalid_request, quote(path), " shrank while it was being copied");
       }
-      DSEC_CHECK(check(archive_write_data(archive_, buffer_.data(), count)));
+      DSEC_CHECK(tar_.add_bytes({buffer_.data(), count}));
       left -= count;
     }
     return {};
@@ -91,7 +60,7 @@ class Packer {
     }
     DSEC_TRY(opened, own_fd(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC),
                             "open ", quote(path)));
-    DSEC_CHECK(add_header(path, status, nullptr));
+    DSEC_CHECK(add_header(path, status, ""));
     if (S_ISDIR(status.st_mode)) {
       return add_content(opened.get(), path + '/');
     }
@@ -107,14 +76,48 @@ class Packer {
     return {};
   }
 
-  const ByteSink& sink_;
+  TarWriter tar_;
   const SkipSink& skipped_;
-  archive* archive_ = archive_write_new();
   std::vector<char> buffer_ = std::vector<char>(kPiece);
-  Result<> sent_;
 };
 
+Result<> add_file_content(image::FileContent& content, uint64_t size, TarWriter& tar) {
+  static const std::string zeros(kPiece, '\0');
+  uint64_t written = 0;
+  while (written < size) {
+    DSEC_TRY(piece, content.read());
+    const uint64_t hole_end = piece.bytes.empty() ? size : piece.offset;
+    while (written < hole_end) {
+      const std::string_view hole = std::string_view(zeros).substr(0, hole_end - written);
+      DSEC_CHECK(tar.add_bytes(hole));
+      written += hole.size();
+    }
+    DSEC_CHECK(tar.add_bytes(piece.bytes));
+    written += piece.bytes.size();
+  }
+  return {};
+}
+
 }  // namespace
+
+Result<> pack_root(Fd folder, const ByteSink& sink) {
+  // The reader is the server's own, so the result equals that of an import by path.
+  image::Meter unwatched([](const auto& /*progress*/) {}, {});
+  image::FolderReader entries(std::move(folder), unwatched);
+  TarWriter tar(sink);
+  DSEC_CHECK(tar.open(TarWriter::Format::pax));
+  while (true) {
+    DSEC_TRY(entry, entries.next());
+    if (!entry) {
+      return tar.close();
+    }
+    // A tar has no form for a socket, and an import would drop it.
+    if (!S_ISSOCK(entry->inode.mode)) {
+      DSEC_CHECK(tar.add_header(*entry));
+      DSEC_CHECK(add_file_content(entries, entry->inode.size, tar));
+    }
+  }
+}
 
 Result<> pack_folder(int folder, const ByteSink& sink, const SkipSink& skipped) {
   return Packer(sink, skipped).pack(folder);

@@ -1,15 +1,16 @@
-"""Local servers that hand out images: a real registry, and a mock of Docker's daemon."""
+"""Local servers that hand out images: a real registry, a gate for it, and a mock Docker daemon."""
 
 import base64
 import contextlib
+import http.client
 import json
 import re
 import socketserver
 import subprocess
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -74,6 +75,73 @@ def run_registry(folder: Path) -> Iterator[Registry]:
 
 
 @contextlib.contextmanager
+def serving(server: socketserver.BaseServer) -> Iterator[None]:
+    with server:
+        thread = threading.Thread(target=server.serve_forever, args=[0.02])
+        thread.start()
+        try:
+            yield
+        finally:
+            server.shutdown()
+            thread.join()
+
+
+@dataclass
+class Gate:
+    """`check` sees the repository of each request for a manifest, and may give a status for it."""
+
+    host: str = ""
+    check: Callable[[str], int | None] = lambda repository: None
+    admitted: list[str] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def run_gate(registry: Registry) -> Iterator[Gate]:
+    """A front for the registry that needs no login, and can refuse or hold a pull."""
+    gate = Gate()
+    login = json.loads(registry.auth())["auths"][registry.host]["auth"]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            if manifest := re.match(r"/v2/(.+)/manifests/", self.path):
+                if status := gate.check(manifest[1]):
+                    code = "TOOMANYREQUESTS" if status == 429 else "UNKNOWN"
+                    body = json.dumps({"errors": [{"code": code, "message": "refused"}]})
+                    # Retry-After spares the test skopeo's own waits.
+                    headers = {"Retry-After": "0", "Content-Type": "application/json"}
+                    return self.answer(status, headers, body.encode())
+                gate.admitted.append(manifest[1])
+            accept = ",".join(self.headers.get_all("Accept", []))
+            with contextlib.closing(http.client.HTTPConnection(registry.host)) as upstream:
+                headers = {"Accept": accept, "Authorization": f"Basic {login}"}
+                upstream.request("GET", self.path, headers=headers)
+                answer = upstream.getresponse()
+                kind = {"Content-Type": answer.getheader("Content-Type", "")}
+                self.answer(answer.status, kind, answer.read())
+
+        def answer(self, status: int, headers: dict[str, str], body: bytes) -> None:
+            self.send_response(status)
+            for name, value in (headers | {"Content-Length": str(len(body))}).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def handle(self) -> None:
+            with contextlib.suppress(ConnectionError):
+                # skopeo tries TLS first, whose greeting may hold no line end to stop at.
+                if self.rfile.peek(1)[:1] == b"G":  # type: ignore[attr-defined]
+                    super().handle()
+
+        def log_message(self, *arguments: Any) -> None:
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    gate.host = f"127.0.0.1:{server.server_port}"
+    with serving(server):
+        yield gate
+
+
+@contextlib.contextmanager
 def run_mock_daemon(socket_path: Path, saved: dict[str, bytes]) -> Iterator[str]:
     """Answers `docker save` for the given names, and gives a DOCKER_HOST."""
 
@@ -90,11 +158,5 @@ def run_mock_daemon(socket_path: Path, saved: dict[str, bytes]) -> Iterator[str]
         def log_message(self, *arguments: Any) -> None:
             """The default needs a peer's address, which a unix socket lacks."""
 
-    with socketserver.UnixStreamServer(str(socket_path), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=[0.02])
-        thread.start()
-        try:
-            yield f"unix://{socket_path}"
-        finally:
-            server.shutdown()
-            thread.join()
+    with serving(socketserver.UnixStreamServer(str(socket_path), Handler)):
+        yield f"unix://{socket_path}"

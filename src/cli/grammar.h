@@ -1,0 +1,70 @@
+// The command line as plain values. main.cc alone hands them to CLI11, which is slow to compile.
+#pragma once
+
+#include <functional>
+#include <variant>
+
+#include "cli/build_command.h"
+#include "cli/commands.h"
+#include "cli/server_commands.h"
+
+namespace dsec::cli {
+
+// Where parsing puts what it finds.
+struct Arguments {
+  ServeOptions server;
+  SandboxOptions sandbox;
+  ProcessOptions process;
+  std::string sandbox_id;
+  CopyOptions copy;
+  ListOptions list;
+  RemoveOptions remove;
+  SnapshotOptions snapshot;
+  ImportOptions import;
+  BulkOptions bulk;
+  BuildOptions build;
+  ImageOptions images;
+  GcOptions gc;
+};
+
+struct Parameter {
+  using Target =
+      std::variant<bool*, std::string*, std::optional<std::string>*, std::optional<int64_t>*,
+                   std::optional<double>*, std::vector<std::string>*>;
+  struct Range {
+    double least, most;
+  };
+
+  const char* names;  // "-m,--memory", or an operand's "IMAGE".
+  Target target;      // A bool is a flag, a plain string is required, and a vector may repeat.
+  const char* kind;   // What the help shows for its value.
+  const char* help;
+  std::optional<Range> range;
+  const char* excludes = nullptr;  // An earlier option of the command.
+};
+
+// Gives the exit code.
+using Action = std::function<Result<int>()>;
+
+struct Command {
+  std::string name;  // With its group in front: "image import".
+  const char* help;
+  std::vector<Parameter> parameters;
+  Action action;  // Empty for a group, which comes before its commands.
+  // What is wrong with a command line that parsed, or nullptr.
+  std::function<const char*()> misuse;
+};
+
+std::vector<Command> sandbox_grammar(Arguments& to);
+std::vector<Command> image_grammar(Arguments& to);
+std::vector<Command> server_grammar(Arguments& to);
+
+// Actions that call the server. `as_client` exits with 0 unless `act` fails.
+Action with_server(const Arguments& arguments, std::function<Result<int>(Api&)> run);
+Action as_client(const Arguments& arguments, std::function<Result<>(Api&)> act);
+
+Parameter json_flag(Arguments& to);
+
+std::vector<Parameter> joined(std::vector<Parameter> first, const std::vector<Parameter>& second);
+
+}  // namespace dsec::cli
