@@ -35,6 +35,17 @@ void pause_after(int failed_attempts) {
   std::this_thread::sleep_for(20ms * failed_attempts * failed_attempts * jitter);
 }
 
+Result<bool> holds_bytes(const Result<std::string>& present, const std::string& key,
+                         std::string_view bytes) {
+  if (present || present.error().os_error == EFBIG) {
+    return present && *present == bytes;
+  }
+  if (present.error().code == Code::not_found) {  // It was deleted meanwhile.
+    return fail_as(EAGAIN, key, " can be neither created nor read");
+  }
+  return Failure(present.error());
+}
+
 Error blame_store(const std::string& location, Error error) {
   if (error.code != Code::not_found) {
     error.code = Code::store_unavailable;

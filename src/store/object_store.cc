@@ -4,13 +4,14 @@
 #include "store/address.h"
 #include "store/keys.h"
 #include "store/posix/posix_store.h"
+#include "store/s3/s3_store.h"
 
 namespace dsec {
 
 Result<std::unique_ptr<ObjectStore>> ObjectStore::open(const StoreAddress& address,
                                                        const std::string& writer) {
   if (address.location.starts_with(store::kS3Scheme)) {
-    return fail(Code::unsupported, "this build has no S3 store");
+    return store::open_s3_store(address);
   }
   if (!address.location.starts_with('/')) {
     return fail(Code::invalid_request, "store ", quote(address.location),

@@ -211,15 +211,7 @@ Result<bool> PosixStore::put_new(const std::string& key, std::string_view bytes)
     if (published) {
       return true;
     }
-    // Equal bytes also cover a link that was made, but whose answer was lost.
-    const auto present = read_object(key, bytes.size());
-    if (present || present.error().os_error == EFBIG) {
-      return present && *present == bytes;
-    }
-    if (present.error().code == Code::not_found) {
-      return fail_as(EAGAIN, key, " can be neither created nor read");
-    }
-    return Failure(present.error());
+    return holds_bytes(read_object(key, bytes.size()), key, bytes);
   });
 }
 
