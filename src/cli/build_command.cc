@@ -119,7 +119,7 @@ class Build {
     if (!image::is_digest(digest)) {
       return fail(Code::internal, "the server gave ", quote(digest), " as a digest");
     }
-    const std::string local_name = cat("localhost/dsec:", image::hex_of(digest).substr(0, 32));
+    std::string local_name = cat("localhost/dsec:", image::hex_of(digest).substr(0, 32));
     notify(cat(quote(name), " is the server's image; buildah calls it ", local_name));
     if (!storage_.has_image(local_name)) {
       DSEC_CHECK(copy_image(cat(text_at(*image, "name"), '@', digest), local_name));
