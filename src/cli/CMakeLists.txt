@@ -1,4 +1,4 @@
-dsec_folder(cli USES http api LIBRARIES tomlplusplus::tomlplusplus Boost::json LibArchive::LibArchive EXCLUDE "/main\\.cc$")
+dsec_folder(cli USES http store api LIBRARIES tomlplusplus::tomlplusplus Boost::json LibArchive::LibArchive EXCLUDE "/main\\.cc$")
 
 add_executable(dsec main.cc)
 target_link_libraries(dsec PRIVATE dsec_cli)
