@@ -7,6 +7,7 @@
 #include "cli/build_command.h"
 #include "cli/commands.h"
 #include "cli/server_commands.h"
+#include "cli/store_check.h"
 
 namespace dsec::cli {
 
@@ -25,6 +26,7 @@ struct Arguments {
   BuildOptions build;
   ImageOptions images;
   GcOptions gc;
+  StoreCheckOptions store_check;
 };
 
 struct Parameter {

@@ -136,6 +136,16 @@ Command gc(Arguments& to, const char* name) {
           as_client(to, [&](Api& api) { return gc_command(api, to.gc, to.list.json); })};
 }
 
+Command check_store(Arguments& to) {
+  StoreCheckOptions& check = to.store_check;
+  return {"store check",
+          "Test whether a folder or bucket can be a store; needs no server",
+          {{"LOCATION", &check.location, "", "DIR or s3://BUCKET/PREFIX"},
+           {"--second", &check.second, "PATH", "The same store, through another mount"},
+           {"--json", &check.json, "", "Print JSON"}},
+          [&] { return store_check(check); }};
+}
+
 }  // namespace
 
 std::vector<Command> image_grammar(Arguments& to) {
@@ -186,6 +196,7 @@ std::vector<Command> image_grammar(Arguments& to) {
        "Show the server's store and cache",
        {json_flag(to)},
        as_client(to, [&](Api& api) { return store_status_command(api, to.list.json); })},
+      check_store(to),
   };
 }
 
