@@ -17,7 +17,7 @@ constexpr uint32_t kAclVersion = POSIX_ACL_XATTR_VERSION;
 bool names_someone(const AclRule& rule) { return rule.tag == ACL_USER || rule.tag == ACL_GROUP; }
 
 // The kernel fails every access to a file whose ACL it cannot follow.
-Result<std::string> clean_acl(std::string_view value) {
+Result<std::string> clean_acl(std::string_view value, uint32_t first_id) {
   const auto malformed = fail(Code::invalid_request, "its ACL is malformed");
   uint32_t version = 0;
   if (value.size() % sizeof(AclRule) != sizeof version) {
@@ -32,7 +32,7 @@ Result<std::string> clean_acl(std::string_view value) {
     if (!std::has_single_bit(rule.tag) || rule.tag > ACL_OTHER || rule.permissions > 7) {
       return malformed;
     }
-    rule.id = names_someone(rule) ? sandbox_id(rule.id) : UINT32_MAX;
+    rule.id = names_someone(rule) ? sandbox_id(int64_t{rule.id} - first_id) : UINT32_MAX;
     tags |= rule.tag;
   }
   const unsigned mask = (tags & (ACL_USER | ACL_GROUP)) != 0 ? ACL_MASK : 0;
@@ -56,6 +56,13 @@ Result<std::string> clean_capability(std::string value) {
   return value;
 }
 
+// One that is bound to another root has no effect in the sandbox, and must not gain any.
+bool holds_for_root(std::string_view capability, uint32_t root_id) {
+  const std::string_view root(reinterpret_cast<const char*>(&root_id), sizeof root_id);
+  return capability.size() == XATTR_CAPS_SZ_2 ||
+         (capability.size() == XATTR_CAPS_SZ_3 && capability.ends_with(root));
+}
+
 }  // namespace
 
 uint32_t sandbox_id(int64_t id) {
@@ -73,14 +80,17 @@ std::string encode_acl(std::vector<AclRule> rules) {
   return value;
 }
 
-Result<Xattrs> filter_xattrs(const Xattrs& xattrs) {
+Result<Xattrs> filter_xattrs(const Xattrs& xattrs, std::optional<uint32_t> first_id) {
   Xattrs kept;
   size_t bytes = 0;
   for (const auto& [name, value] : xattrs) {
     if (name == kAccessAcl || name == kDefaultAcl) {
-      DSEC_TRY(acl, clean_acl(value));
+      DSEC_TRY(acl, clean_acl(value, first_id.value_or(0)));
       kept[name] = std::move(acl);
-    } else if (name == "security.capability") {
+    } else if (name == kCapability) {
+      if (first_id && !holds_for_root(value, *first_id)) {
+        continue;
+      }
       DSEC_TRY(capability, clean_capability(value));
       kept[name] = std::move(capability);
     } else if (name.starts_with("user.") && name != "user." && !name.starts_with("user.overlay.")) {
@@ -97,6 +107,11 @@ Result<Xattrs> filter_xattrs(const Xattrs& xattrs) {
     }
   }
   return kept;
+}
+
+bool is_opaque(const Xattrs& xattrs) {
+  const auto mark = xattrs.find(kOpaqueXattr);
+  return mark != xattrs.end() && mark->second == "y";
 }
 
 }  // namespace dsec::image

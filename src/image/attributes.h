@@ -7,6 +7,8 @@ namespace dsec::image {
 
 constexpr const char* kAccessAcl = "system.posix_acl_access";
 constexpr const char* kDefaultAcl = "system.posix_acl_default";
+constexpr const char* kCapability = "security.capability";
+constexpr const char* kOpaqueXattr = "trusted.overlay.opaque";
 
 // One entry of a POSIX ACL, as its xattr holds it.
 struct AclRule {
@@ -22,6 +24,11 @@ std::string encode_acl(std::vector<AclRule> rules);
 
 // Keeps user.*, file capabilities and ACLs. The rest would speak to overlayfs or to the host's
 // security modules, which must not take orders from an image.
-Result<Xattrs> filter_xattrs(const Xattrs& xattrs);
+//
+// For a sandbox's file, `first_id` is the host's id for its root, which ids are shifted back by.
+Result<Xattrs> filter_xattrs(const Xattrs& xattrs, std::optional<uint32_t> first_id = {});
+
+// Whether overlayfs keeps a folder with these xattrs from merging with lower ones.
+bool is_opaque(const Xattrs& xattrs);
 
 }  // namespace dsec::image

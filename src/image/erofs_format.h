@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstdint>
+#include <string_view>
 
 namespace dsec::image::erofs {
 
@@ -30,6 +31,19 @@ enum class XattrPrefix : uint8_t {
   default_acl = 3,
   trusted = 4,
   security = 6,
+};
+
+struct NamedPrefix {
+  std::string_view text;
+  XattrPrefix prefix;
+};
+
+constexpr NamedPrefix kXattrPrefixes[] = {
+    {"user.", XattrPrefix::user},
+    {"system.posix_acl_access", XattrPrefix::access_acl},
+    {"system.posix_acl_default", XattrPrefix::default_acl},
+    {"trusted.", XattrPrefix::trusted},
+    {"security.", XattrPrefix::security},
 };
 
 enum class FileType : uint8_t { regular = 1, folder = 2, character = 3, fifo = 5, link = 7 };

@@ -45,14 +45,7 @@ FileType type_of(const Inode& inode) {
 }
 
 void append_xattr(std::string& bytes, std::string_view name, std::string_view value) {
-  constexpr std::pair<std::string_view, XattrPrefix> kPrefixes[] = {
-      {"user.", XattrPrefix::user},
-      {kAccessAcl, XattrPrefix::access_acl},
-      {kDefaultAcl, XattrPrefix::default_acl},
-      {"trusted.", XattrPrefix::trusted},
-      {"security.", XattrPrefix::security},
-  };
-  for (const auto& [text, prefix] : kPrefixes) {
+  for (const auto& [text, prefix] : kXattrPrefixes) {
     if (name.starts_with(text)) {
       const std::string_view rest = name.substr(text.size());
       append_struct(bytes, XattrEntry{static_cast<uint8_t>(rest.size()), prefix,
@@ -70,7 +63,7 @@ std::string encode_xattrs(const Node& node) {
   }
   std::string bytes(kXattrHeaderSize, '\0');
   if (node.opaque) {
-    append_xattr(bytes, "trusted.overlay.opaque", "y");
+    append_xattr(bytes, kOpaqueXattr, "y");
   }
   for (const auto& [name, value] : node.inode->xattrs) {
     append_xattr(bytes, name, value);

@@ -20,6 +20,12 @@ bool all_zeros(std::string_view bytes) {
   return bytes[0] == '\0' && bytes.substr(1) == bytes.substr(0, bytes.size() - 1);
 }
 
+Result<std::string> read_part(int file, uint64_t offset, uint64_t size) {
+  std::string bytes(size, '\0');
+  DSEC_CHECK(read_exactly(file, offset, bytes));
+  return bytes;
+}
+
 }  // namespace
 
 ErofsWriter::ErofsWriter(Fd file) : file_(std::move(file)), buffer_(kBlockSize, '\0') {}
@@ -100,8 +106,11 @@ Result<Fd> ErofsWriter::finish(const Node& root) {
   return std::move(file_);
 }
 
+StoredContent::StoredContent(ReadLayer read_layer, const Inode& inode)
+    : read_layer_(std::move(read_layer)), inode_(inode) {}
+
 StoredContent::StoredContent(int layer_file, const Inode& inode)
-    : layer_file_(layer_file), inode_(inode) {}
+    : StoredContent(std::bind_front(read_part, layer_file), inode) {}
 
 Result<Piece> StoredContent::read() {
   const Placement& placement = inode_.placement;
@@ -111,8 +120,9 @@ Result<Piece> StoredContent::read() {
                                ? placement.first_block + (index << kBlocksPerChunkBits)
                                : placement.chunks[index];
     if (block != kHole) {
-      buffer_.resize(std::min(kChunkSize, inode_.size - index * kChunkSize));
-      DSEC_CHECK(read_exactly(layer_file_, block * kBlockSize, buffer_));
+      const uint64_t size = std::min(kChunkSize, inode_.size - index * kChunkSize);
+      DSEC_TRY(bytes, read_layer_(block * kBlockSize, size));
+      buffer_ = std::move(bytes);
       return Piece{index * kChunkSize, buffer_};
     }
   }

@@ -32,11 +32,14 @@ class ErofsWriter {
 // A regular file of a finished layer.
 class StoredContent : public FileContent {
  public:
+  using ReadLayer = std::function<Result<std::string>(uint64_t offset, uint64_t size)>;
+
+  StoredContent(ReadLayer read_layer, const Inode& inode);
   StoredContent(int layer_file, const Inode& inode);
   Result<Piece> read() override;
 
  private:
-  int layer_file_;
+  ReadLayer read_layer_;
   const Inode& inode_;
   uint64_t next_chunk_ = 0;
   std::string buffer_;

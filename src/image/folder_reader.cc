@@ -1,43 +1,11 @@
 #include "image/folder_reader.h"
 
-#include <linux/limits.h>
-#include <sys/xattr.h>
-
 #include <algorithm>
 
 #include "image/attributes.h"
-#include "image/byte_stream.h"
 #include "os/file.h"
 
 namespace dsec::image {
-namespace {
-
-Result<Xattrs> read_xattrs(int file) {
-  char names[XATTR_LIST_MAX];
-  const ssize_t length = flistxattr(file, names, sizeof names);
-  if (length == 0 || (length < 0 && errno == ENOTSUP)) {
-    return {};
-  }
-  DSEC_SYS(length, "list xattrs");
-  Xattrs xattrs;
-  for (const auto piece : split({names, static_cast<size_t>(length) - 1}, '\0')) {
-    const std::string name(piece);
-    char value[XATTR_SIZE_MAX];
-    const ssize_t size = fgetxattr(file, name.c_str(), value, sizeof value);
-    DSEC_SYS(size, "read xattr ", quote(name));
-    xattrs[name].assign(value, static_cast<size_t>(size));
-  }
-  return xattrs;
-}
-
-Result<std::string> read_link(int handle) {
-  char target[PATH_MAX];
-  const ssize_t size = readlinkat(handle, "", target, sizeof target);
-  DSEC_SYS(size, "read the link");
-  return std::string(target, static_cast<size_t>(size));
-}
-
-}  // namespace
 
 FolderReader::FolderReader(Fd root, Meter& meter) : meter_(meter) {
   levels_.push_back({std::move(root), "", {"."}});
@@ -83,7 +51,7 @@ Result<Entry> FolderReader::visit(int folder, const std::string& name, const std
   entry.inode = {status.st_mode, sandbox_id(status.st_uid), sandbox_id(status.st_gid),
                  status.st_mtim};
   if (S_ISLNK(status.st_mode)) {
-    DSEC_TRY(target, read_link(handle.get()));
+    DSEC_TRY(target, read_link_target(handle.get()));
     entry.inode.target = std::move(target);
   }
   const bool enter = S_ISDIR(status.st_mode) && status.st_dev == device_;
@@ -99,26 +67,12 @@ Result<Entry> FolderReader::visit(int folder, const std::string& name, const std
     std::ranges::sort(names, std::greater{});
     levels_.push_back({std::move(file), path == "." ? "" : path + "/", std::move(names)});
   } else {
-    file_ = std::move(file);
-    position_ = 0;
-    size_ = static_cast<uint64_t>(status.st_size);
-    entry.inode.size = size_;
+    entry.inode.size = static_cast<uint64_t>(status.st_size);
+    content_.emplace(std::move(file), entry.inode.size, meter_);
   }
   return entry;
 }
 
-Result<Piece> FolderReader::read() {
-  const off_t data = lseek(file_.get(), static_cast<off_t>(position_), SEEK_DATA);
-  if (data < 0 && errno == ENXIO) {
-    return Piece{};
-  }
-  DSEC_SYS(data, "seek");
-  const uint64_t offset = std::min(static_cast<uint64_t>(data), size_);
-  buffer_.resize(std::min(size_ - offset, 256 * kKiB));
-  DSEC_CHECK(read_exactly(file_.get(), offset, buffer_));
-  position_ = offset + buffer_.size();
-  DSEC_CHECK(meter_.advance(buffer_.size()));
-  return Piece{offset, buffer_};
-}
+Result<Piece> FolderReader::read() { return content_->read(); }
 
 }  // namespace dsec::image

@@ -1,9 +1,7 @@
 // Reads a folder as entries, in name order. It follows no link and enters no other file system.
 #pragma once
 
-#include "image/entry.h"
-#include "image/meter.h"
-#include "os/fd.h"
+#include "image/host_file.h"
 
 namespace dsec::image {
 
@@ -27,10 +25,7 @@ class FolderReader : public EntryReader {
   std::vector<Level> levels_;
   std::optional<dev_t> device_;
   std::map<std::pair<dev_t, ino_t>, std::string> linked_;  // The first path of each.
-  Fd file_;
-  uint64_t position_ = 0;
-  uint64_t size_ = 0;
-  std::string buffer_;
+  std::optional<HostContent> content_;
 };
 
 }  // namespace dsec::image

@@ -3,17 +3,9 @@
 namespace dsec::image {
 namespace {
 
-constexpr std::string_view kWhiteoutPrefix = ".wh.";
-constexpr std::string_view kOpaqueMark = ".wh..wh..opq";
-
 const std::shared_ptr<const Inode>& plain_folder() {
   static const auto inode = std::make_shared<const Inode>();
   return inode;
-}
-
-// Each gets its own inode: shared ones would be written as hard links.
-std::shared_ptr<const Inode> new_whiteout() {
-  return std::make_shared<const Inode>(Inode{.mode = S_IFCHR});
 }
 
 Node* find_child(const Node* folder, std::string_view name) {
@@ -50,15 +42,6 @@ std::string join(const std::vector<std::string_view>& path) {
   return text;
 }
 
-uint64_t cost_in_memory(const Inode& inode) {
-  constexpr uint64_t kMapNodeBytes = 96;
-  uint64_t bytes = inode.target.size() + inode.placement.chunks.size() * sizeof(uint32_t);
-  for (const auto& [name, value] : inode.xattrs) {
-    bytes += kMapNodeBytes + name.size() + value.size();
-  }
-  return bytes;
-}
-
 // overlayfs lists a whiteout as a broken entry if its folder merges with no other.
 void drop_idle_whiteouts(Node& folder, const Node* lower) {
   const Node* below = folder.opaque ? nullptr : lower;
@@ -86,6 +69,32 @@ void merge(Node& lower, Node& upper) {
 
 }  // namespace
 
+// Each gets its own inode: shared ones would be written as hard links.
+std::shared_ptr<const Inode> new_whiteout() {
+  return std::make_shared<const Inode>(Inode{.mode = S_IFCHR});
+}
+
+uint64_t cost_in_memory(const Inode& inode) {
+  constexpr uint64_t kMapNodeBytes = 96;
+  uint64_t bytes = inode.target.size() + inode.placement.chunks.size() * sizeof(uint32_t);
+  for (const auto& [name, value] : inode.xattrs) {
+    bytes += kMapNodeBytes + name.size() + value.size();
+  }
+  return bytes;
+}
+
+Result<> spend(Budget& budget, uint64_t entries, uint64_t bytes) {
+  if (entries > budget.entries) {
+    return fail(Code::too_large, "the image has too many entries");
+  }
+  if (bytes > budget.bytes) {
+    return fail(Code::too_large, "the image's names, links and xattrs take too much room");
+  }
+  budget.entries -= entries;
+  budget.bytes -= bytes;
+  return {};
+}
+
 const Node* LayerTree::Place::visible() const {
   if (upper == nullptr) {
     return lower;
@@ -104,18 +113,6 @@ LayerTree::LayerTree(Budget budget, CopyUp copy_up)
       copy_up_(std::move(copy_up)),
       lower_{plain_folder()},
       upper_{plain_folder()} {}
-
-Result<> LayerTree::spend(uint64_t entries, uint64_t bytes) {
-  if (entries > budget_.entries) {
-    return fail(Code::too_large, "the image has too many entries");
-  }
-  if (bytes > budget_.bytes) {
-    return fail(Code::too_large, "the image's names, links and xattrs take too much room");
-  }
-  budget_.entries -= entries;
-  budget_.bytes -= bytes;
-  return {};
-}
 
 // Follows links as a process whose root is the image would. Folders on the trail may be missing.
 Result<LayerTree::Trail> LayerTree::resolve_parent(const Path& path) {
@@ -174,7 +171,7 @@ Result<> LayerTree::put(Node& folder, std::string_view name, std::shared_ptr<con
   if (name.size() > kMaxNameBytes) {
     return fail(Code::too_large, "a name is longer than ", kMaxNameBytes, " bytes");
   }
-  DSEC_CHECK(spend(1, name.size()));
+  DSEC_CHECK(spend(budget_, 1, name.size()));
   auto& slot = folder.children[std::string(name)];
   if (slot && slot->is_folder() && S_ISDIR(inode->mode)) {
     slot->inode = std::move(inode);
@@ -231,7 +228,7 @@ Result<> LayerTree::add_hard_link(const Path& path, std::string_view original) {
     Inode copy = *inode;
     DSEC_TRY(placement, copy_up_(copy));
     copy.placement = std::move(placement);
-    DSEC_CHECK(spend(0, cost_in_memory(copy)));
+    DSEC_CHECK(spend(budget_, 0, cost_in_memory(copy)));
     inode = std::make_shared<const Inode>(std::move(copy));
     DSEC_TRY(home, make_parent(original_path));
     DSEC_CHECK(put(*home, original_path.back(), inode));
@@ -259,13 +256,13 @@ Result<> LayerTree::add(Entry entry, Whiteouts whiteouts) {
   if (!S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode) && !S_ISFIFO(mode)) {
     // A sandbox has its own /dev, and overlayfs would take device 0:0 for a whiteout.
     skipped_.insert(join(path));
-    return spend(1, entry.path.size());
+    return spend(budget_, 1, entry.path.size());
   }
   skipped_.erase(join(path));
   if (S_ISLNK(mode) && (entry.inode.target.empty() || entry.inode.target.size() > kMaxPathBytes)) {
     return fail(Code::invalid_request, "a link's target must be 1 to ", kMaxPathBytes, " bytes");
   }
-  DSEC_CHECK(spend(0, cost_in_memory(entry.inode)));
+  DSEC_CHECK(spend(budget_, 0, cost_in_memory(entry.inode)));
   DSEC_TRY(folder, make_parent(path));
   return put(*folder, path.back(), std::make_shared<const Inode>(std::move(entry.inode)));
 }

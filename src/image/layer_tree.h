@@ -20,6 +20,17 @@ struct Node {
   bool is_whiteout() const { return S_ISCHR(inode->mode); }
 };
 
+std::shared_ptr<const Inode> new_whiteout();
+
+uint64_t cost_in_memory(const Inode& inode);
+
+// too_large once the budget is used up.
+Result<> spend(Budget& budget, uint64_t entries, uint64_t bytes);
+
+// How an OCI layer names a deletion, and marks a folder as opaque.
+constexpr std::string_view kWhiteoutPrefix = ".wh.";
+constexpr std::string_view kOpaqueMark = ".wh..wh..opq";
+
 // In a plain root file system, a name that starts with ".wh." is a name like any other.
 enum class Whiteouts { apply, plain_names };
 
@@ -58,7 +69,6 @@ class LayerTree {
   Result<> put(Node& folder, std::string_view name, std::shared_ptr<const Inode> inode);
   Result<> add_whiteout(const Path& path);
   Result<> add_hard_link(const Path& path, std::string_view original);
-  Result<> spend(uint64_t entries, uint64_t bytes);
 
   Budget budget_;
   CopyUp copy_up_;

@@ -9,7 +9,7 @@ namespace dsec::image {
 // Nothing changes these folders meanwhile, but whoever made their content is hostile.
 struct Changes {
   int upper = -1;            // overlayfs's upper folder, with redirect_dir=on and metacopy=off.
-  int merged = -1;           // The sandbox's root. Read only for the content of renamed folders.
+  int merged = -1;           // The sandbox's root. Read for renamed folders, and links in globs.
   uint32_t first_id = 0;     // The host's id for the sandbox's root, in owners and ACLs of both.
   std::vector<Layer> below;  // The lowest first. The new layer goes on these.
   // From make_folder_layer. The sandbox had it on top of `below`, and the new layer takes it in.
