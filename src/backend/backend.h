@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,19 +22,33 @@ struct Limits {
 
 enum class Qos : uint8_t { latency, batch };
 
+// An EROFS file.
 struct LayerFile {
-  std::string digest;
-  std::string path;  // An EROFS file, relative to the state directory.
+  std::string name;  // Files of one name are alike, and are mounted once.
+  int folder = -1;
+  std::string path;
   uint64_t size_bytes = 0;
 };
 
+struct KeptLayers {
+  size_t removed = 0;
+  std::set<std::string> staying;
+};
+
 struct InstanceSpec {
-  std::vector<LayerFile> layers;  // The lowest first.
+  std::vector<std::string> layers;  // The names of attached ones, the lowest first.
   std::vector<std::string> env;
   std::string workdir;
   std::string user;
   Limits limits;
   Qos qos = Qos::latency;
+};
+
+// The files of a sandbox that is standing still.
+struct FrozenFiles {
+  Fd changes;  // An overlay's upper folder.
+  Fd root;
+  uint32_t first_id = 0;  // The host's id for the sandbox's root.
 };
 
 // One running sandbox. It holds no descriptor and no thread, and dropping it ends nothing.
@@ -50,6 +65,14 @@ class Instance {
 
   // Whether the sandbox's own memory limit, and not the node's, has ever been hit.
   virtual bool has_hit_memory_limit() const = 0;
+
+  // What the cache calls the sandbox when one of its reads fails.
+  virtual std::string reader_name() const = 0;
+
+  // Stops every process but the agent. It blocks, and any thread may call it. Call thaw()
+  // afterwards, even if it fails.
+  virtual Result<FrozenFiles> freeze() const = 0;
+  virtual void thaw() const = 0;
 
   // Kills every process but the agent.
   virtual void kill_work() const = 0;
@@ -74,6 +97,15 @@ struct Exhaustion {
 class Backend {
  public:
   virtual ~Backend() = default;
+
+  // Makes layers ready for any number of instances. Those that are attached stay as they are.
+  virtual Task<Result<>> attach_layers(const std::vector<LayerFile>& layers) = 0;
+
+  // Lets go of all others, an earlier server's too. Instances that have them are not touched.
+  virtual Task<Result<KeptLayers>> keep_layers(const std::set<std::string>& names) = 0;
+
+  // Where a process goes that must outlive the server, and end with its sandboxes.
+  virtual Result<std::vector<Fd>> open_helper_cgroups() const = 0;
 
   // Gives an instance that takes commands. A failure leaves nothing behind.
   virtual Task<Result<std::shared_ptr<Instance>>> start(const InstanceSpec& spec) = 0;

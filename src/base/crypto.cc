@@ -31,10 +31,12 @@ void Sha256::update(std::string_view bytes) {
   EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size());
 }
 
-std::string Sha256::finish() {
+std::string Sha256::finish() { return to_hex(finish_raw()); }
+
+std::string Sha256::finish_raw() {
   std::string digest(32, '\0');
   EVP_DigestFinal_ex(context_.get(), writable(digest), nullptr);
-  return to_hex(digest);
+  return digest;
 }
 
 std::string sha256_hex(std::string_view bytes) {

@@ -16,6 +16,8 @@ class Sha256 {
   void update(std::string_view bytes);
   // 64 hex digits. Call it once.
   std::string finish();
+  // Or, in its place, 32 bytes.
+  std::string finish_raw();
 
  private:
   std::unique_ptr<evp_md_ctx_st, void (*)(evp_md_ctx_st*)> context_;

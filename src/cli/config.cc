@@ -61,11 +61,13 @@ Keys keys_of(Config& config) {
   Defaults& defaults = config.node.defaults;
   AdmissionPolicy& admission = config.node.admission;
   ContainerOptions& container = config.container;
+  cache::Policy& cache = config.node.cache;
   constexpr double kLastIdBase = UINT32_MAX - (kContainerSlots + 2.0) * protocol::kIdsPerSandbox;
   return {
       {"state_dir", text(config.node.state_directory)},
       {"listen", text(config.listen)},
       {"node", text(config.node.name)},
+      {"store", text(config.store.location)},
       {"default_registry", text(config.node.registries.default_registry)},
       {"insecure_registries", texts(config.node.registries.insecure_registries)},
       {"defaults.memory_limit_mb", number<int64_t>(defaults.memory_limit_mb, kMemoryRange)},
@@ -78,6 +80,15 @@ Keys keys_of(Config& config) {
       {"admission.memory_reserve_mb",
        number<uint64_t>(container.memory_reserve_bytes, {0, kMemoryRange.most}, kMiB)},
       {"admission.disk_reserve_mb", number<uint64_t>(admission.disk_reserve_bytes, {0, 1e9}, kMiB)},
+      {"s3.endpoint", text(config.store.endpoint)},
+      {"s3.region", text(config.store.region)},
+      {"s3.ca_file", text(config.store.ca_file)},
+      {"cache.size_mb", number<uint64_t>(cache.size_bytes, {16, 1e9}, kMiB)},
+      {"cache.patience_s", number<double>(cache.patience_ms, {0.1, 600}, 1000)},
+      {"cache.fetch_kb", number<uint64_t>(cache.fetch_bytes, {16, 4096}, kKiB)},
+      {"cache.prefetch", flag(cache.prefetch)},
+      {"mounts.idle_s", number<double>(config.node.mounts.idle_s, kTtlRange)},
+      {"mounts.max_idle", number<uint64_t>(config.node.mounts.max_idle, {0, 100'000})},
       {"history.retention_s", number<int64_t>(config.node.history.retention_s, kTtlRange)},
       {"history.max_mb", number<uint64_t>(config.node.history.max_bytes, {1, 1e9}, kMiB)},
       {"container.cgroup_parent", text(container.cgroup_parent)},
@@ -167,6 +178,16 @@ Result<Config> load_config(const ServeOptions& options) {
   }
   config.node.state_directory = (path / "").parent_path();
   config.container.state_directory = config.node.state_directory;
+
+  if (options.store || !config.store.location.empty()) {
+    config.store.location = options.store.value_or(config.store.location);
+    DSEC_TRY(address, complete_address(config.store));
+    if ((address.location + '/').starts_with(config.node.state_directory + '/')) {
+      return fail(Code::invalid_request, "the store ", quote(address.location),
+                  " is inside the state directory; put it elsewhere");
+    }
+    config.node.store = std::move(address);
+  }
   return std::move(config);
 }
 

@@ -11,6 +11,7 @@ struct Config {
   std::string listen = "127.0.0.1:7420";
   NodeOptions node{.state_directory = "/var/lib/dsec"};
   ContainerOptions container;
+  StoreAddress store;  // As written; load_config puts it in `node`.
 };
 
 // `origin` names the text in messages.

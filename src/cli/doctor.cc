@@ -3,6 +3,7 @@
 
 #include "backend/container/checks.h"
 #include "cli/config.h"
+#include "os/file.h"
 
 namespace dsec::cli {
 namespace {
@@ -18,6 +19,14 @@ Check check_program(const char* name, const char* purpose) {
           cat("not found; ", purpose, " needs it: apt-get install ", name)};
 }
 
+Check check_fuse(bool needed) {
+  if (const auto device = open_at(AT_FDCWD, "/dev/fuse", O_RDWR); !device) {
+    return {"FUSE", needed ? Check::Verdict::failed : Check::Verdict::warning,
+            cat(device.error().message, "; --store needs it: modprobe fuse")};
+  }
+  return {"FUSE", Check::Verdict::ok, "/dev/fuse"};
+}
+
 }  // namespace
 
 int doctor(const ServeOptions& options) {
@@ -28,6 +37,8 @@ int doctor(const ServeOptions& options) {
   std::vector<Check> checks = check_container_support(config->node.state_directory);
   checks.push_back(check_program("skopeo", "import from a registry or Docker"));
   checks.push_back(check_program("mmdebstrap", "building the base image"));
+  checks.push_back(check_program("buildah", "\"dsec image build\""));
+  checks.push_back(check_fuse(config->node.store.has_value()));
 
   constexpr const char* kVerdicts[] = {"ok", "warning", "FAILED"};
   bool usable = true;

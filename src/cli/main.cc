@@ -4,6 +4,7 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 
+#include "cache/supervisor.h"
 #include "cli/display.h"
 #include "cli/grammar.h"
 
@@ -166,5 +167,8 @@ void fill_closed_streams() {
 
 int main(int argc, char** argv) {
   dsec::cli::fill_closed_streams();
+  if (argc == 2 && argv[1] == dsec::cache::kProcessArgument) {
+    return dsec::cache::run_supervisor();
+  }
   return dsec::cli::CommandLine().run({argv + 1, argv + argc});
 }

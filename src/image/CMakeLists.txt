@@ -2,7 +2,7 @@ find_package(ZLIB REQUIRED)
 find_package(LibLZMA REQUIRED)
 find_library(ZSTD_LIBRARY zstd REQUIRED)
 
-dsec_folder(image USES os
+dsec_folder(image USES store
   LIBRARIES Boost::json LibArchive::LibArchive ZLIB::ZLIB LibLZMA::LibLZMA ${ZSTD_LIBRARY})
 
 # The binary carries the recipe of the base image, as a string literal.

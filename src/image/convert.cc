@@ -4,6 +4,7 @@
 #include "image/decompress.h"
 #include "image/folder_reader.h"
 #include "image/layer_builder.h"
+#include "image/placed_entries.h"
 #include "image/saved_image.h"
 #include "image/skopeo.h"
 #include "image/tar_reader.h"
@@ -28,6 +29,9 @@ class Converter {
 
  private:
   Result<> read(const Source& source, const ImportRequest& request) {
+    if (!request.at.empty()) {
+      return read_loose_layer(source, request.at);
+    }
     switch (source.kind) {
       case Kind::base:
         return read_base();
@@ -44,6 +48,23 @@ class Converter {
         break;
     }
     return read_path(source);
+  }
+
+  Result<> read_loose_layer(const Source& source, const std::string& at) {
+    if (source.kind != Kind::path) {
+      return fail(Code::invalid_request, "a layer comes from a folder or a tar; import an image ",
+                  "with \"dsec image import\", and name it among a create's layers");
+    }
+    DSEC_TRY(place, parse_place(at));
+    image_.loose = true;
+    if (auto folder = open_directory(AT_FDCWD, source.location)) {
+      meter_.begin("reading the folder");
+      FolderReader entries(std::move(*folder), meter_);
+      PlacedEntries placed(entries, place);
+      return builder_.add_layer(placed, Whiteouts::plain_names);
+    }
+    DSEC_TRY(tar, open_slice(AT_FDCWD, source.location));
+    return read_root_tar(tar, place);
   }
 
   Result<> read_base() {
@@ -69,12 +90,13 @@ class Converter {
     return saved ? read_archive(source) : read_root_tar(tar);
   }
 
-  Result<> read_root_tar(const Slice& tar) {
+  Result<> read_root_tar(const Slice& tar, const std::string& place = "") {
     meter_.begin("layer 1 of 1", tar.size);
     SliceStream file(tar, meter_);
     DecompressedStream plain(file, meter_);
     TarReader entries(plain, TarReader::EndMark::required);
-    return builder_.add_layer(entries, Whiteouts::plain_names);
+    PlacedEntries placed(entries, place);
+    return builder_.add_layer(placed, Whiteouts::plain_names);
   }
 
   Result<> read_oci_folder(const std::string& path, const std::string& tag) {

@@ -6,7 +6,7 @@
 
 namespace dsec::image {
 
-// The result has only its layers, env, workdir and user.
+// The result has only what a manifest holds.
 Result<Image> convert(const Source& source, const ImportRequest& request, int scratch,
                       Meter& meter);
 

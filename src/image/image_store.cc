@@ -1,170 +1,298 @@
 #include "image/image_store.h"
 
-#include <map>
-#include <mutex>
+#include <algorithm>
 
 #include "base/crypto.h"
 #include "image/convert.h"
-#include "image/layer_builder.h"
-#include "image/store_folder.h"
+#include "image/stored_layers.h"
+#include "os/file.h"
 
 namespace dsec {
-namespace image {
 namespace {
 
-using ImagePointer = std::shared_ptr<const Image>;
+using namespace image;
+
+const std::string kIdKey = "dsec-store";
+constexpr std::string_view kNotePrefix = "store-";
 
 Failure not_found(std::string_view reference) {
   return fail(Code::image_not_found, "image ", quote(reference),
               R"( not found; see "dsec image ls")");
 }
 
-class LocalStore : public ImageStore {
- public:
-  LocalStore(StoreFolder folder, std::vector<History> histories) : folder_(std::move(folder)) {
-    for (History& history : histories) {
-      const std::string name = history.back()->name;
-      names_[name] = std::move(history);
+// NAME@DIGEST in two. A name may itself end in a registry's digest, so this is only one reading.
+struct Pin {
+  std::string name;
+  std::string digest;
+
+  explicit Pin(const std::string& reference) {
+    if (const size_t at = reference.rfind('@'); at != std::string::npos) {
+      name = reference.substr(0, at);
+      digest = reference.substr(at + 1);
     }
   }
 
-  Result<ImagePointer> find(std::string_view reference) const override {
-    // A pin comes first, so that no name that ends in a digest can stand in for it.
-    if (auto image = find_pinned(reference)) {
-      return image;
-    }
-    const std::lock_guard lock(names_mutex_);
-    const auto found = names_.find(reference);
-    if (found == names_.end()) {
-      return not_found(reference);
-    }
-    return found->second.back();
+  ImagePtr in(const History& history) const {
+    const auto found = std::ranges::find(history, digest, &Image::digest);
+    return found != history.end() ? *found : nullptr;
   }
-
-  std::vector<ImagePointer> list() const override {
-    const std::lock_guard lock(names_mutex_);
-    std::vector<ImagePointer> images;
-    images.reserve(names_.size());
-    for (const auto& [name, history] : names_) {
-      images.push_back(history.back());
-    }
-    return images;
-  }
-
-  Result<ImagePointer> import(const ImportRequest& request, const ProgressSink& progress,
-                              std::stop_token stop) override {
-    DSEC_CHECK(check_name(request.name));
-    Meter meter(progress, std::move(stop));
-    auto image = fetch_and_publish(request, meter);
-    if (image) {
-      return image;
-    }
-    Error& error = image.error();
-    if (error.os_error == ENOSPC || error.os_error == EDQUOT) {
-      error.code = Code::node_exhausted;
-      error.message += "; free some of the disk that holds the server's state directory";
-    }
-    return fail_within(error, "import ", quote(request.source));
-  }
-
-  Result<> remove(std::string_view name) override {
-    const std::lock_guard writing(write_mutex_);
-    if (history_of(name).empty()) {
-      return not_found(name);
-    }
-    DSEC_CHECK(folder_.forget(name));
-    const std::lock_guard lock(names_mutex_);
-    names_.erase(names_.find(name));
-    return {};
-  }
-
- private:
-  History history_of(std::string_view name) const {
-    const std::lock_guard lock(names_mutex_);
-    const auto found = names_.find(name);
-    return found != names_.end() ? found->second : History();
-  }
-
-  ImagePointer find_pinned(std::string_view reference) const {
-    const size_t at = reference.rfind('@');
-    if (at != std::string_view::npos) {
-      for (const auto& image : history_of(reference.substr(0, at))) {
-        if (image->digest == reference.substr(at + 1)) {
-          return image;
-        }
-      }
-    }
-    return nullptr;
-  }
-
-  Result<ImagePointer> fetch_and_publish(const ImportRequest& request, Meter& meter) {
-    DSEC_TRY(source, parse_source(request.source));
-    if (source.kind == Source::Kind::base && !request.replace) {
-      // No two builds are alike, so another could only end in name_exists.
-      if (auto built = find(request.name); built && (*built)->source == kBaseImageSource) {
-        return built;
-      }
-    }
-    DSEC_TRY(scratch, folder_.make_scratch());
-    DSEC_TRY(image, convert(source, request, scratch.get(), meter));
-    image.name = request.name;
-    image.digest = "sha256:" + sha256_hex(encode_manifest(image));
-    image.source = to_utf8(request.source);
-    image.created_at_ms = unix_millis();
-
-    meter.begin("saving");
-    DSEC_CHECK(check_free(image, request.replace));  // Early too, to spare the sync.
-    DSEC_CHECK(folder_.sync_layers(image, scratch));
-    DSEC_CHECK(meter.advance(0));
-    return publish(std::move(image), request.replace, scratch);
-  }
-
-  Result<> check_free(const Image& image, bool replace) const {
-    const auto holder = find(image.name);
-    if (!holder || (*holder)->digest == image.digest) {
-      return {};
-    }
-    if ((*holder)->name != image.name) {
-      return fail(Code::name_exists, quote(image.name), " pins another image; pick another name");
-    }
-    if (!replace) {
-      return fail(Code::name_exists, "image ", quote(image.name),
-                  " exists with other content; pick another name, or pass --replace");
-    }
-    return {};
-  }
-
-  Result<ImagePointer> publish(Image image, bool replace, const Scratch& scratch) {
-    const std::lock_guard writing(write_mutex_);
-    DSEC_CHECK(check_free(image, replace));
-    History history = history_of(image.name);
-    if (history.empty() || history.back()->digest != image.digest) {
-      std::erase_if(history, [&](const auto& old) { return old->digest == image.digest; });
-      history.push_back(std::make_shared<const Image>(std::move(image)));
-    }
-    DSEC_CHECK(folder_.publish(history, scratch));
-    const std::lock_guard lock(names_mutex_);
-    names_[history.back()->name] = history;
-    return history.back();
-  }
-
-  StoreFolder folder_;
-  std::mutex write_mutex_;          // Held across disk writes.
-  mutable std::mutex names_mutex_;  // Never is, since the event loop takes it.
-  std::map<std::string, History, std::less<>> names_;
 };
 
-}  // namespace
-}  // namespace image
-
-Result<std::unique_ptr<ImageStore>> ImageStore::open(const std::string& directory) {
-  DSEC_TRY(folder, image::StoreFolder::open(directory));
-  DSEC_TRY(histories, folder.load());
-  return std::make_unique<image::LocalStore>(std::move(folder), std::move(histories));
+Result<std::string> load_node_id(int directory) {
+  const std::string file = "node-id";
+  auto stored = read_file(directory, file, kKiB);
+  if (stored || stored.error().os_error != ENOENT) {
+    return stored;
+  }
+  std::string id = random_hex(8);
+  DSEC_CHECK(replace_file(directory, file, id, 0600));
+  return id;
 }
 
-std::string ImageStore::layer_path(const Layer& layer) {
-  return cat(image::kLayersFolder, '/', image::layer_file_name(layer));
+Result<History> with_image(History history, const ImagePtr& image, bool replace) {
+  if (!history.empty() && history.back()->digest == image->digest) {
+    return history;
+  }
+  if (!history.empty() && !replace) {
+    return fail(Code::name_exists, "image ", quote(image->name),
+                " exists with other content; pick another name, or pass --replace");
+  }
+  std::erase_if(history, [&](const ImagePtr& old) { return old->digest == image->digest; });
+  history.push_back(image);
+  return history;
+}
+
+}  // namespace
+
+ImageStore::ImageStore(std::unique_ptr<ObjectStore> objects, const StoreOptions& options,
+                       const std::string& node_id)
+    : objects_(std::move(objects)),
+      shared_(options.shared.has_value()),
+      location_(shared_ ? options.shared->location : options.directory),
+      names_(*objects_, shared_),
+      holds_(*objects_, node_id, options.node_name) {}
+
+Result<std::unique_ptr<ImageStore>> ImageStore::open(const StoreOptions& options) {
+  DSEC_CHECK(make_directories(AT_FDCWD, options.directory, 0700));
+  DSEC_TRY(directory, open_directory(AT_FDCWD, options.directory));
+  DSEC_TRY(node_id, options.shared ? load_node_id(directory.get()) : std::string("0"));
+  DSEC_TRY(objects,
+           ObjectStore::open(options.shared.value_or(StoreAddress{options.directory}), node_id));
+  std::unique_ptr<ImageStore> store(new ImageStore(std::move(objects), options, node_id));
+  DSEC_TRY(scratch, ensure_directory(directory.get(), "scratch", 0700));
+  store->scratch_ = std::move(scratch);
+  DSEC_CHECK(Scratch::clear(store->scratch_.get()));
+  if (auto known = store->identify(directory.get()); !known) {
+    return fail_within(known.error(), "open the store ", quote(store->location_));
+  }
+  return store;
+}
+
+// A node that knows its store does not ask it, so sandboxes are adopted while it is down. Nor does
+// it make a new one where a mount has gone missing.
+Result<> ImageStore::identify(int directory) {
+  const std::string note = cat(kNotePrefix, sha256_hex(location_).substr(0, 16));
+  if (auto id = read_file(directory, note, kKiB); id && shared_) {
+    id_ = std::move(*id);
+    return {};
+  }
+  DSEC_CHECK(objects_->prepare());
+  auto record = objects_->get(kIdKey, kKiB);
+  if (!record && record.error().code == Code::not_found) {
+    DSEC_CHECK(objects_->put_new(kIdKey, encode_store_id(random_hex(8))));
+    record = objects_->get(kIdKey, kKiB);
+  }
+  const auto id = record.and_then(decode_store_id);
+  if (!id) {
+    return fail_within(id.error(), kIdKey);
+  }
+  id_ = *id;
+  if (!shared_) {
+    return objects_->discard_unfinished(true);
+  }
+  return replace_file(directory, note, id_, 0600);
+}
+
+void ImageStore::forget_stores(const std::string& directory) {
+  const Fd folder = open_directory(AT_FDCWD, directory).value_or(Fd());
+  for (const std::string& name :
+       list_directory(folder.get()).value_or(std::vector<std::string>())) {
+    if (name.starts_with(kNotePrefix)) {
+      unlinkat(folder.get(), name.c_str(), 0);
+    }
+  }
+}
+
+// An empty mount point must not pass for a store that lacks an image.
+Result<> ImageStore::check_same_store() {
+  auto record = objects_->get(kIdKey, kKiB);
+  if (!record && record.error().code != Code::not_found) {
+    return Failure(record.error());
+  }
+  DSEC_TRY(id, record ? decode_store_id(*record) : std::string());
+  if (id != id_) {
+    return fail(Code::store_unavailable, quote(location_), " is not the store that it was; check ",
+                "that it is mounted, or run \"dsec down\" to start afresh with what is there");
+  }
+  return {};
+}
+
+Result<Fd> ImageStore::make_unnamed_file() const {
+  const std::string name = random_hex(8);
+  DSEC_TRY(file, open_at(scratch_.get(), name, O_RDWR | O_CREAT | O_EXCL, 0600));
+  DSEC_SYS(unlinkat(scratch_.get(), name.c_str(), 0), "unlink a scratch file");
+  return std::move(file);
+}
+
+Error ImageStore::explain(Error error) const {
+  const bool full = error.os_error == ENOSPC || error.os_error == EDQUOT;
+  if (full && (!shared_ || error.code != Code::store_unavailable)) {
+    error.code = Code::node_exhausted;
+    error.message += "; free some of the disk that holds the server's state directory";
+  }
+  return error;
+}
+
+ImagePtr ImageStore::once_pinned(const std::string& reference) const {
+  const Pin pin(reference);
+  return pin.name.empty() ? nullptr : pin.in(names_.known(pin.name, true));
+}
+
+// A pin comes first, so that no name that ends in a digest can stand in for it.
+ImagePtr ImageStore::known(const std::string& reference) const {
+  if (const Pin pin(reference); !pin.name.empty()) {
+    if (ImagePtr pinned = pin.in(names_.known(pin.name, false))) {
+      return pinned;
+    }
+  }
+  const History history = names_.known(reference, false);
+  return history.empty() ? nullptr : history.back();
+}
+
+Result<ImagePtr> ImageStore::find(const std::string& reference) {
+  if (const Pin pin(reference); !pin.name.empty()) {
+    DSEC_TRY(history, names_.read(pin.name));
+    if (ImagePtr pinned = pin.in(history)) {
+      return pinned;
+    }
+  }
+  DSEC_TRY(history, names_.read(reference));
+  if (!history.empty()) {
+    return history.back();
+  }
+  DSEC_CHECK(check_same_store());
+  return not_found(reference);
+}
+
+Result<std::vector<ImagePtr>> ImageStore::list() {
+  DSEC_TRY(histories, names_.read_all(false));
+  DSEC_CHECK(check_same_store());
+  std::vector<ImagePtr> images;
+  images.reserve(histories.size());
+  for (const History& history : histories) {
+    images.push_back(history.back());
+  }
+  return images;
+}
+
+Result<ImagePtr> ImageStore::import(const ImportRequest& request, Meter& meter) {
+  DSEC_CHECK(check_name(request.name));
+  auto image = fetch_and_publish(request, meter);
+  if (!image) {
+    return fail_within(explain(image.error()), "import ",
+                       quote(request.label.empty() ? request.source : request.label));
+  }
+  return image;
+}
+
+Result<ImagePtr> ImageStore::fetch_and_publish(const ImportRequest& request, Meter& meter) {
+  DSEC_TRY(source, parse_source(request.source));
+  if (source.kind == Source::Kind::base && !request.replace) {
+    // No two builds are alike, so another could only end in name_exists.
+    if (auto built = find(request.name); built && (*built)->source == kBaseImageSource) {
+      return built;
+    }
+  }
+  DSEC_CHECK(check_same_store());  // Before the download, which may be long.
+  DSEC_TRY(scratch, make_scratch());
+  DSEC_TRY(image, convert(source, request, scratch.get(), meter));
+  image.name = request.name;
+  image.source = to_utf8(request.label.empty() ? request.source : request.label);
+  return publish(std::move(image), request.replace, scratch.get(), meter);
+}
+
+Result<ImagePtr> ImageStore::publish(Image image, bool replace, int scratch, Meter& meter) {
+  image.digest = digest_of(image);
+  image.created_at_ms = unix_millis();
+  auto stored =
+      store_held(std::make_shared<const Image>(std::move(image)), replace, scratch, meter);
+  std::ignore = holds_.tidy();  // The node tries again later.
+  return stored;
+}
+
+// Layers go in before the name, so whatever a name leads to is whole.
+Result<ImagePtr> ImageStore::store_held(const ImagePtr& image, bool replace, int scratch,
+                                        Meter& meter) {
+  DSEC_CHECK(check_same_store());
+  const auto holder = find(image->name);
+  if (holder && (*holder)->name != image->name) {
+    return (*holder)->digest == image->digest ? holder
+                                              : fail(Code::name_exists, quote(image->name),
+                                                     " pins another image; pick another name");
+  }
+  if (holder) {
+    DSEC_CHECK(with_image({*holder}, image, replace));  // Early too, to spare the upload.
+  } else if (holder.error().code != Code::image_not_found && !replace) {
+    return holder;
+  }
+  // Importing what a name already has is how a damaged layer is repaired.
+  const bool again = holder && (*holder)->digest == image->digest;
+
+  DSEC_TRY(hold, holds_.hold(image->layers));
+  std::ignore = hold;
+  DSEC_CHECK(upload_layers(*objects_, image->layers, scratch, again, meter));
+  DSEC_CHECK(meter.advance(0));
+  DSEC_TRY(history, names_.update(image->name, replace, [&](History before) {
+    return with_image(std::move(before), image, replace);
+  }));
+  return history.back();
+}
+
+Result<> ImageStore::remove(const std::string& reference) {
+  const auto found = find(reference);
+  if (!found && found.error().os_error != EBADMSG) {
+    return Failure(found.error());
+  }
+  const std::string name = found ? (*found)->name : reference;
+  DSEC_CHECK(names_.update(name, name == reference, [&](History history) -> Result<History> {
+    if (name == reference) {
+      return History();
+    }
+    if (history.size() > 1 && history.back()->digest == (*found)->digest) {
+      return fail(Code::invalid_request, "that is what ", quote(name), " stands for now; remove ",
+                  "the whole name, or replace it first");
+    }
+    std::erase_if(history, [&](const ImagePtr& old) { return old->digest == (*found)->digest; });
+    return history;
+  }));
+  return {};
+}
+
+Result<Hold> ImageStore::hold_present(const std::vector<Layer>& layers) {
+  DSEC_CHECK(check_same_store());  // Or the hold would be written under a missing mount.
+  DSEC_TRY(hold, holds_.hold(layers));
+  DSEC_CHECK(check_present(*objects_, layers));
+  return std::move(hold);
+}
+
+Result<> ImageStore::tidy() {
+  DSEC_CHECK(check_same_store());
+  return holds_.tidy();
+}
+
+Result<Collected> ImageStore::collect(bool dry_run, Meter& meter) {
+  DSEC_CHECK(tidy());
+  return collect_garbage(*objects_, names_, holds_, dry_run, meter);
 }
 
 }  // namespace dsec

@@ -1,79 +1,82 @@
-// A node's images: names, manifests and EROFS layers in one directory.
+// Images under names, in a node's own folder or in a store that nodes share.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <stop_token>
-#include <string>
-#include <vector>
-
-#include "base/result.h"
+#include "image/collector.h"
+#include "image/scratch.h"
 
 namespace dsec {
 
-struct Layer {
-  std::string digest;  // "sha256:" and the hash of the EROFS file.
-  uint64_t size_bytes = 0;
+struct StoreOptions {
+  // The node's folder: scratch space, what it knows of a shared store, or else the store itself.
+  std::string directory;
+  std::optional<StoreAddress> shared;
+  std::string node_name;
 };
 
-struct Image {
-  std::string name;
-  std::string digest;
-  std::vector<Layer> layers;     // The lowest first; at least one. A digest may repeat.
-  std::vector<std::string> env;  // NAME=VALUE
-  std::string workdir;
-  std::string user;
-  std::string source;
-  int64_t created_at_ms = 0;
-};
-
-struct ImportRequest {
-  std::string source;
-  std::string name;
-  bool replace = false;
-  std::string registry_auth;  // The text of a containers-auth.json; empty: the server's own.
-  bool tls_verify = true;
-};
-
-struct ImportProgress {
-  std::string stage;  // For people: "downloading", "layer 3 of 12".
-  uint64_t done_bytes = 0;
-  uint64_t total_bytes = 0;  // Zero if unknown.
-};
-
-using ProgressSink = std::function<void(const ImportProgress&)>;
-
-// The image that dsec builds itself, and the source that means it.
-constexpr std::string_view kBaseImageName = "base";
-constexpr std::string_view kBaseImageSource = "builtin:base";
-
-// Whether a reference starts with a registry host, as in "registry.example/team/task:1".
-bool names_registry(std::string_view reference);
-
-// Whether a source is read from this machine's files or Docker daemon.
-bool is_local_source(std::string_view source);
-
-// Any thread may call any method.
+// Any thread may call any method. All block, unless they say otherwise.
 class ImageStore {
  public:
-  // Also frees what a killed import left behind.
-  static Result<std::unique_ptr<ImageStore>> open(const std::string& directory);
-  virtual ~ImageStore() = default;
+  // A shared store must answer the first time, and need not after that. Only one process at a
+  // time may open a node's folder.
+  static Result<std::unique_ptr<ImageStore>> open(const StoreOptions& options);
 
-  // NAME or NAME@DIGEST. Answers from memory, and never waits for an import.
-  virtual Result<std::shared_ptr<const Image>> find(std::string_view reference) const = 0;
-  virtual std::vector<std::shared_ptr<const Image>> list() const = 0;
+  // Lets the next `open` take whatever is at a location, or make a store there.
+  static void forget_stores(const std::string& directory);
 
-  // These block.
-  virtual Result<std::shared_ptr<const Image>> import(const ImportRequest& request,
-                                                      const ProgressSink& progress,
-                                                      std::stop_token stop) = 0;
-  // Forgets the name. Layers stay, since sandboxes may be using them.
-  virtual Result<> remove(std::string_view name) = 0;
+  // NAME or NAME@DIGEST, from memory and at once. Null means that `find` has to be asked.
+  ImagePtr known(const std::string& reference) const;
+  // The same for NAME@DIGEST alone, which stands for one content whatever the store now says.
+  ImagePtr once_pinned(const std::string& reference) const;
 
-  // Where a layer's file is, relative to the store's directory.
-  static std::string layer_path(const Layer& layer);
+  Result<ImagePtr> find(const std::string& reference);
+  Result<std::vector<ImagePtr>> list();
+  Result<image::History> history(const std::string& name) { return names_.read(name); }
+
+  Result<ImagePtr> import(const ImportRequest& request, image::Meter& meter);
+
+  // Gives it its digest and time. Each of its layers is in `scratch` or in the store.
+  Result<ImagePtr> publish(Image image, bool replace, int scratch, image::Meter& meter);
+
+  // Forgets a name, or with NAME@DIGEST one of its earlier contents. Its layers stay.
+  Result<> remove(const std::string& reference);
+
+  // Keeps them from garbage collection, and checks that the store has them.
+  Result<image::Hold> hold_present(const std::vector<Layer>& layers);
+
+  // Removes this node's holds that have ended.
+  Result<> tidy();
+
+  Result<image::Collected> collect(bool dry_run, image::Meter& meter);
+
+  Result<image::Scratch> make_scratch() const { return image::Scratch::make(scratch_.get()); }
+  Result<Fd> make_unnamed_file() const;
+
+  // A full disk of the node's becomes node_exhausted, with the remedy.
+  Error explain(Error error) const;
+
+  // These never block.
+  bool shared() const { return shared_; }
+  const std::string& location() const { return location_; }
+  ObjectStore& objects() { return *objects_; }
+  image::Holds& holds() { return holds_; }
+
+ private:
+  ImageStore(std::unique_ptr<ObjectStore> objects, const StoreOptions& options,
+             const std::string& node_id);
+
+  Result<> identify(int directory);
+  Result<> check_same_store();
+  Result<ImagePtr> fetch_and_publish(const ImportRequest& request, image::Meter& meter);
+  Result<ImagePtr> store_held(const ImagePtr& image, bool replace, int scratch,
+                              image::Meter& meter);
+
+  std::unique_ptr<ObjectStore> objects_;
+  bool shared_;
+  std::string location_;
+  std::string id_;
+  Fd scratch_;
+  image::Names names_;
+  image::Holds holds_;
 };
 
 }  // namespace dsec

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "image/image_store.h"
+#include "image/image.h"
 #include "os/fd.h"
 
 namespace dsec::image {

@@ -6,8 +6,9 @@
 
 namespace dsec::image {
 
-// The name of a layer's file, in a scratch folder and among the store's layers alike.
+// The names, in a scratch folder, of a layer's file and of its compressed index.
 std::string layer_file_name(const Layer& layer);
+std::string index_file_name(const Layer& layer);
 
 // One at a time in a scratch folder.
 Result<ErofsWriter> begin_layer(int scratch);

@@ -12,7 +12,7 @@ void Meter::begin(std::string stage, uint64_t total_bytes) {
 
 Result<> Meter::reach(uint64_t done_bytes) {
   if (stop_.stop_requested()) {
-    return fail(Code::store_unavailable, "the import was cancelled");
+    return fail(Code::store_unavailable, "it was cancelled");
   }
   progress_.done_bytes = done_bytes;
   if (Clock::now() >= next_report_) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/units.h"
-#include "image/image_store.h"
+#include "image/image.h"
 
 namespace dsec::image {
 

@@ -1,7 +1,10 @@
 #include "image/records.h"
 
+#include <algorithm>
 #include <boost/json/serialize.hpp>
 
+#include "base/crypto.h"
+#include "image/bounds.h"
 #include "image/document.h"
 #include "image/reference.h"
 
@@ -12,91 +15,129 @@ namespace json = boost::json;
 
 constexpr int64_t kFormat = 1;
 
-Result<Json> parse_record(std::string_view text) {
-  DSEC_TRY(record, parse_document(text, "it"));
-  const auto format = number_of(member(record, "format"));
+Failure damaged() {
+  return Failure(Error{Code::store_unavailable, "it is damaged", Executed::no, EBADMSG});
+}
+
+// A line of JSON, and a line with its SHA-256.
+std::string seal(json::object record) {
+  record["format"] = kFormat;
+  const std::string line = json::serialize(record);
+  return cat(line, '\n', sha256_hex(line), '\n');
+}
+
+Result<Json> unseal(std::string_view text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  auto record = parse_document(line, "it");
+  if (!record || text.substr(line.size()) != cat('\n', sha256_hex(line), '\n')) {
+    return damaged();
+  }
+  const auto format = number_of(member(*record, "format"));
   if (format > kFormat) {
     return fail(Code::unsupported, "it has format ", *format, ", from a newer dsec; upgrade dsec");
   }
-  if (format != kFormat) {
-    return fail(Code::internal, "it has no format number");
-  }
-  return std::move(record);
+  return format == kFormat ? std::move(record) : damaged();
 }
 
-Failure damaged() { return fail(Code::internal, "it is damaged"); }
-
-}  // namespace
-
-std::string encode_manifest(const Image& image) {
+json::object manifest_of(const Image& image) {
   json::array layers;
   for (const Layer& layer : image.layers) {
-    layers.push_back(json::object{{"digest", layer.digest}, {"size_bytes", layer.size_bytes}});
+    layers.push_back(json::object{{"digest", layer.digest},
+                                  {"size_bytes", layer.size_bytes},
+                                  {"index_digest", layer.index_digest}});
   }
-  return json::serialize(json::object{
-      {"format", kFormat},
-      {"layers", std::move(layers)},
-      {"env", json::array(image.env.begin(), image.env.end())},
-      {"workdir", image.workdir},
-      {"user", image.user},
-  });
+  return {
+      {"format", kFormat},           {"kind", image.loose ? "layer" : "image"},
+      {"layers", std::move(layers)}, {"env", json::array(image.env.begin(), image.env.end())},
+      {"workdir", image.workdir},    {"user", image.user},
+  };
 }
 
-Result<Image> decode_manifest(std::string_view text) {
-  DSEC_TRY(record, parse_record(text));
+Result<Image> image_in(const Json& manifest) {
   Image image{
-      .env = texts_of(member(record, "env")),
-      .workdir = text_of(member(record, "workdir")),
-      .user = text_of(member(record, "user")),
+      .env = texts_of(member(manifest, "env")),
+      .workdir = text_of(member(manifest, "workdir")),
+      .user = text_of(member(manifest, "user")),
+      .loose = text_of(member(manifest, "kind")) == "layer",
   };
-  for (const Json& item : items_of(member(record, "layers"))) {
-    const std::string digest = text_of(member(item, "digest"));
-    const auto size = number_of(member(item, "size_bytes"));
-    if (!is_digest(digest) || size <= 0) {
+  for (const Json& item : items_of(member(manifest, "layers"))) {
+    const int64_t size = number_of(member(item, "size_bytes")).value_or(0);
+    const Layer& layer =
+        image.layers.emplace_back(text_of(member(item, "digest")), static_cast<uint64_t>(size),
+                                  text_of(member(item, "index_digest")));
+    if (!is_digest(layer.digest) || !is_digest(layer.index_digest) || size <= 0) {
       return damaged();
     }
-    image.layers.push_back({digest, static_cast<uint64_t>(*size)});
   }
-  if (image.layers.empty()) {
+  if (image.layers.empty() || image.layers.size() > kMaxLayers) {
     return damaged();
   }
+  image.digest = digest_of(image);
   return image;
 }
 
-std::string encode_history(const History& history) {
+}  // namespace
+
+std::string encode_manifest(const Image& image) { return json::serialize(manifest_of(image)); }
+
+Result<Image> decode_manifest(std::string_view text) {
+  return parse_document(text, "a manifest").and_then(image_in);
+}
+
+std::string digest_of(const Image& image) { return "sha256:" + sha256_hex(encode_manifest(image)); }
+
+std::string encode_history(std::string_view name, const History& history) {
   json::array images;
-  for (const auto& image : history) {
+  for (const ImagePtr& image : history) {
     images.push_back(json::object{
-        {"digest", image->digest},
+        {"manifest", manifest_of(*image)},
         {"source", image->source},
         {"created_at_ms", image->created_at_ms},
     });
   }
-  return json::serialize(json::object{
-      {"format", kFormat},
-      {"name", history.back()->name},
-      {"images", std::move(images)},
-  });
+  return seal({{"name", name}, {"images", std::move(images)}});
 }
 
-Result<std::vector<Image>> decode_history(std::string_view text) {
-  DSEC_TRY(record, parse_record(text));
-  std::vector<Image> images;
-  for (const Json& item : items_of(member(record, "images"))) {
-    images.push_back({
-        .name = text_of(member(record, "name")),
-        .digest = text_of(member(item, "digest")),
-        .source = text_of(member(item, "source")),
-        .created_at_ms = number_of(member(item, "created_at_ms")).value_or(0),
-    });
-    if (!is_digest(images.back().digest) || !check_name(images.back().name)) {
-      return damaged();
-    }
-  }
-  if (images.empty()) {
+Result<History> decode_history(std::string_view text) {
+  DSEC_TRY(record, unseal(text));
+  const std::string name = text_of(member(record, "name"));
+  if (!check_name(name)) {
     return damaged();
   }
-  return images;
+  History history;
+  for (const Json& item : items_of(member(record, "images"))) {
+    DSEC_TRY(image, image_in(member(item, "manifest")));
+    image.name = name;
+    image.source = text_of(member(item, "source"));
+    image.created_at_ms = number_of(member(item, "created_at_ms")).value_or(0);
+    history.push_back(std::make_shared<const Image>(std::move(image)));
+  }
+  return history;
+}
+
+std::string encode_layer_list(const LayerList& list) {
+  return seal({{"node_name", to_utf8(list.node_name)},
+               {"layers", json::array(list.digests.begin(), list.digests.end())}});
+}
+
+Result<LayerList> decode_layer_list(std::string_view text) {
+  DSEC_TRY(record, unseal(text));
+  LayerList list{text_of(member(record, "node_name")), texts_of(member(record, "layers"))};
+  if (!std::ranges::all_of(list.digests, is_digest)) {
+    return damaged();
+  }
+  return list;
+}
+
+std::string encode_store_id(std::string_view id) {
+  json::object record;
+  record["id"] = id;
+  return seal(std::move(record));
+}
+
+Result<std::string> decode_store_id(std::string_view text) {
+  DSEC_TRY(record, unseal(text));
+  return text_of(member(record, "id"));
 }
 
 }  // namespace dsec::image

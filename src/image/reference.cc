@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "image/bounds.h"
-#include "image/image_store.h"
+#include "image/image.h"
 
 namespace dsec {
 namespace {

@@ -30,6 +30,7 @@ constexpr Symptom kSymptoms[] = {
     {"no space left on device", Code::node_exhausted, "the server's disk is full"},
     {" toomanyrequests", Code::store_unavailable, "the registry is limiting requests"},
     {"too many requests", Code::store_unavailable, "the registry is limiting requests"},
+    {"statuscode: 429", Code::store_unavailable, "the registry is limiting requests"},
     {"invalid source name", Code::invalid_request, "the reference is invalid"},
     {"manifest unknown", Code::image_not_found, kMissing},
     {"name unknown", Code::image_not_found, kMissing},

@@ -59,6 +59,8 @@ class Admission {
   // For a sandbox that an earlier server admitted.
   void occupy(uint64_t request_bytes);
 
+  bool is_tearing_down() const { return tearing_down_ > 0; }
+
   // Destroys an instance off the request path. Starts wait while too many of these are behind.
   void tear_down(std::shared_ptr<Instance> instance);
 

@@ -6,6 +6,7 @@ namespace dsec {
 
 Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view request,
                                      size_t largest_answer, Fd early) {
+  co_await until_thawed(sandbox);
   if (!sandbox->running()) {
     co_return Failure(sandbox->gone());
   }
@@ -28,9 +29,23 @@ Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view reques
 }
 
 Task<Result<wire::Frame>> Agents::receive(SandboxPtr sandbox, AgentLink& link, Duration expected) {
-  auto frame = co_await link.receive(after(expected + kAgentPatience));
-  if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->running()) {
-    co_return frame;
+  // An agent may itself be waiting for the store, or for a child that a snapshot holds still.
+  constexpr int kExtensions = 20;
+  Deadline deadline = after(expected + kAgentPatience);
+  for (int extensions = 0; extensions <= kExtensions; ++extensions) {
+    auto frame = co_await link.receive(deadline);
+    if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->running()) {
+      co_return frame;
+    }
+    if (sandbox->thawed) {
+      co_await until_thawed(sandbox);
+    } else if (!co_await store_.has_stalled(sandbox, Clock::now() - kAgentPatience)) {
+      break;
+    }
+    deadline = after(kAgentPatience);
+  }
+  if (!sandbox->running()) {
+    co_return Failure(sandbox->gone(Executed::unknown));
   }
   log_warning("the agent of sandbox ", sandbox->record.id, " is stuck; killing its processes");
   sandbox->instance->kill_work();
@@ -48,9 +63,9 @@ Task<Error> Agents::explain(SandboxPtr sandbox, Error error) {
   co_return sandbox->gone(Executed::unknown);
 }
 
-Task<Error> Agents::explain_transfer(SandboxPtr sandbox, Error error) {
+Task<Error> Agents::explain_transfer(SandboxPtr sandbox, Deadline began, Error error) {
   if (error.os_error == 0) {
-    co_return error;
+    co_return co_await store_.explain(sandbox, began, error);
   }
   const std::string probe = wire::encode(protocol::List{});
   auto answer = co_await call<protocol::Processes>(sandbox, probe);
@@ -58,9 +73,10 @@ Task<Error> Agents::explain_transfer(SandboxPtr sandbox, Error error) {
     answer.error().executed = Executed::unknown;
     co_return answer.error();
   }
-  co_return Error{Code::transfer_interrupted,
-                  "the sandbox killed or stalled the transfer, or has no memory left for it",
-                  Executed::unknown};
+  error = {Code::transfer_interrupted,
+           "the sandbox killed or stalled the transfer, or has no memory left for it",
+           Executed::unknown};
+  co_return co_await store_.explain(sandbox, began, error);
 }
 
 }  // namespace dsec

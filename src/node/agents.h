@@ -11,7 +11,9 @@ constexpr Duration kAgentPatience = 30s;
 
 class Agents {
  public:
-  explicit Agents(Sandboxes& sandboxes) : sandboxes_(sandboxes) {}
+  Agents(Sandboxes& sandboxes, StoreWatch& store) : sandboxes_(sandboxes), store_(store) {}
+
+  StoreWatch& store() { return store_; }
 
   // Connects, unless `early` already is, and sends a frame made by wire::encode.
   Task<Result<AgentLink>> open(SandboxPtr sandbox, std::string_view request,
@@ -38,10 +40,11 @@ class Agents {
   Task<Error> explain(SandboxPtr sandbox, Error error);
 
   // The same for a transfer, whose other end is a process that the sandbox itself can kill.
-  Task<Error> explain_transfer(SandboxPtr sandbox, Error error);
+  Task<Error> explain_transfer(SandboxPtr sandbox, Deadline began, Error error);
 
  private:
   Sandboxes& sandboxes_;
+  StoreWatch& store_;
 };
 
 }  // namespace dsec

@@ -29,6 +29,11 @@ Failure exhausted(std::string_view resource) {
                        Executed::yes});
 }
 
+Deadline birth_of(const Sandbox& sandbox) {
+  const auto created = static_cast<int64_t>(sandbox.record.description.created_at_ms);
+  return Clock::now() - std::chrono::milliseconds(unix_millis() - created);
+}
+
 Task<> forget_result(AgentLink link) {
   co_await let_others_run();  // The caller's answer goes first.
   const std::string request = wire::encode(protocol::Forget{});
@@ -42,15 +47,6 @@ std::string fingerprint_of(const protocol::Run& request) {
   hash.update(request.input);
   hash.update(wire::encode_fields(request.program));
   return hash.finish();
-}
-
-template <class T>
-Result<Stepped<T>> unpack(const StepResult& result) {
-  Stepped<T> stepped{{}, result.index, result.replayed};
-  if (!wire::decode_fields(result.bytes, stepped.value)) {
-    return fail(Code::internal, "a stored answer is damaged");
-  }
-  return stepped;
 }
 
 }  // namespace
@@ -77,6 +73,12 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
       !sandbox_->instance->has_hit_memory_limit()) {
     co_return exhausted("memory");
   }
+  if (ended != nullptr) {
+    const Deadline began = sandbox_->process_starts.find(ended->id).value_or(birth_of(*sandbox_));
+    const Ending ending{ended->outcome == Outcome::timed_out, ended->exit_code,
+                        Clock::now() - began};
+    DSEC_CO_CHECK(co_await agents_.store().check(sandbox_, began, ending));
+  }
   co_return item;
 }
 
@@ -101,6 +103,7 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
 Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request, Fd early,
                                        std::optional<AgentLink>& link) {
   co_await disk_.before_work(sandbox);
+  co_await until_thawed(sandbox);
   const Deadline began = Clock::now();
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(opened,
@@ -113,8 +116,15 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
     result = nonsense();
   }
   if (!result) {
-    co_return Failure(co_await agents_.explain(sandbox, result.error()));
+    const Error error = co_await agents_.explain(sandbox, result.error());
+    co_return Failure(co_await agents_.store().explain(sandbox, began, error));
   }
+  // When one began that an earlier server started, nobody knows.
+  const bool rejoined = request.token != 0 && request.token <= sandbox->adopted_at_index;
+  const Ending ending{result->outcome == Outcome::timed_out, result->exit_code,
+                      std::chrono::microseconds(result->wall_us)};
+  DSEC_CO_CHECK(
+      co_await agents_.store().check(sandbox, rejoined ? birth_of(*sandbox) : began, ending));
   // What the stop did to the command is not the command's own result.
   if (!sandbox->running()) {
     co_return Failure(sandbox->gone(Executed::yes));
@@ -165,8 +175,13 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
   const StepRequest step_request{step, sha256_hex(wire::encode(request))};
   const Steps::Action action = [&](uint64_t) -> Task<Result<Answer>> {
     co_await disk_.before_work(sandbox);
-    DSEC_CO_TRY(answer, co_await agents_.call<protocol::Processes>(sandbox, frame));
-    DSEC_CO_TRY(started, vetted(answer, true));
+    const Deadline began = Clock::now();
+    const auto answer = co_await agents_.call<protocol::Processes>(sandbox, frame);
+    if (!answer) {
+      co_return Failure(co_await agents_.store().explain(sandbox, began, answer.error()));
+    }
+    DSEC_CO_TRY(started, vetted(*answer, true));
+    sandbox->process_starts.note(started.all[0].id, began);
     co_return Answer{wire::encode_fields(started.all[0])};
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));

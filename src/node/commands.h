@@ -8,13 +8,6 @@ namespace dsec {
 
 constexpr uint64_t kLargestOutput = 16 * kMiB;
 
-template <class T>
-struct Stepped {
-  T value;
-  uint64_t index = 0;
-  bool replayed = false;
-};
-
 // A background process's output, as it comes.
 class OutputStream {
  public:

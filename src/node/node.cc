@@ -7,21 +7,86 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
     : options_(std::move(options)),
       store_(std::move(store)),
       admission_(options_.admission, backend, [this] { return gauge_.sample(); }),
-      images_(std::move(image_store), options_.registries),
-      sandboxes_(options_.name, *store_, backend, images_, admission_),
+      image_store_(std::move(image_store)),
+      images_(*image_store_, options_.registries,
+              std::chrono::milliseconds(options_.cache.patience_ms)),
+      stacks_(options_.state_directory, *image_store_, backend, options_.mounts),
+      sandboxes_(options_.name, *store_, backend, images_, stacks_, admission_),
       commands_(backend, agents_, steps_, disk_) {}
 
 Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend) {
   DSEC_TRY(store, StateStore::open(options.state_directory + "/node"));
-  DSEC_TRY(image_store, ImageStore::open(options.state_directory + "/images"));
+  DSEC_TRY(image_store,
+           ImageStore::open({options.state_directory + "/images", options.store, options.name}));
   std::unique_ptr<Node> node(new Node(options, backend, std::move(store), std::move(image_store)));
+  DSEC_CHECK(node->stacks_.open(options.store, options.cache));
   DSEC_CHECK(node->sandboxes_.adopt());
+  spawn(node->stacks_.keep_house());
+  if (!options.store) {
+    // What a killed import left. A shared store is collected only when an operator says so.
+    node->collector_.submit([&images = *node->image_store_] {
+      image::Meter unseen({}, {});
+      std::ignore = images.collect(false, unseen);
+    });
+  }
   spawn(node->sandboxes_.keep_house(options.history));
   spawn(node->disk_.watch());
   return node;
 }
 
+Result<std::shared_ptr<Job<Freed>>> Node::start_collection(CollectRequest request) {
+  if (request.dry_run && (request.empty_cache || !request.forget_node.empty())) {
+    return fail(
+        Code::invalid_request,
+        R"("dry_run" changes nothing, so it goes with neither "empty_cache" nor "forget_node")");
+  }
+  if (std::exchange(collecting_, true)) {
+    return fail(Code::no_capacity, "this node is already collecting garbage; try again");
+  }
+  auto job = std::make_shared<Job<Freed>>();
+  spawn(collect(job, std::move(request)));
+  return job;
+}
+
+Task<> Node::collect(std::shared_ptr<Job<Freed>> job, CollectRequest request) {
+  auto freed = co_await free_unused(job, request);
+  collecting_ = false;
+  job->end(std::move(freed));
+}
+
+Task<Result<Freed>> Node::free_unused(std::shared_ptr<Job<Freed>> job,
+                                      const CollectRequest& request) {
+  Freed freed;
+  if (!request.dry_run) {
+    for (const Deadline latest = after(5s);
+         admission_.is_tearing_down() && Clock::now() < latest;) {
+      co_await sleep_for(10ms);
+    }
+    DSEC_CO_TRY(unmounted, co_await stacks_.release_unused());
+    freed.unmounted_layers = unmounted;
+  }
+  const auto cache = stacks_.cache();
+  const auto sweep = [&]() -> Result<Freed> {
+    if (!request.forget_node.empty()) {
+      DSEC_CHECK(image_store_->holds().forget_node(request.forget_node));
+    }
+    image::Meter meter = meter_for(job);
+    DSEC_TRY(collected, image_store_->collect(request.dry_run, meter));
+    freed.store = std::move(collected);
+    if (cache && !request.dry_run) {
+      // The kernel closes a layer's file a moment after its last mount has gone.
+      std::this_thread::sleep_for(freed.unmounted_layers > 0 ? 200ms : 0ms);
+      DSEC_TRY(status, cache->tidy({.empty = request.empty_cache, .drop_removed = true}));
+      freed.cache_bytes = status.freed_bytes;
+    }
+    return freed;
+  };
+  co_return co_await collector_.run(sweep);
+}
+
 Result<size_t> Node::record_shutdown(const std::string& state_directory) {
+  cache::Client::wind_up(state_directory);
+  ImageStore::forget_stores(state_directory + "/images");
   DSEC_TRY(store, StateStore::open(state_directory + "/node"));
   DSEC_TRY(records, store->list({.state = State::running, .limit = SIZE_MAX}));
   for (const Record& record : records) {

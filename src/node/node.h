@@ -2,6 +2,7 @@
 #pragma once
 
 #include "node/commands.h"
+#include "node/snapshots.h"
 #include "node/transfers.h"
 
 namespace dsec {
@@ -34,6 +35,21 @@ struct NodeOptions {
   AdmissionPolicy admission;
   HistoryPolicy history;
   RegistryPolicy registries;
+  std::optional<StoreAddress> store;
+  cache::Policy cache;
+  MountPolicy mounts;
+};
+
+struct CollectRequest {
+  bool dry_run = false;
+  bool empty_cache = false;
+  std::string forget_node;
+};
+
+struct Freed {
+  image::Collected store;
+  uint64_t unmounted_layers = 0;
+  uint64_t cache_bytes = 0;
 };
 
 class Node {
@@ -47,26 +63,39 @@ class Node {
   // Before an orderly exit.
   Task<> drain(Deadline deadline) { return steps_.drain(deadline); }
 
+  // Frees the mounts and cached layers that no sandbox has, then what nobody needs in the store.
+  Result<std::shared_ptr<Job<Freed>>> start_collection(CollectRequest request);
+
   const NodeOptions& options() const { return options_; }
   Images& images() { return images_; }
+  Stacks& stacks() { return stacks_; }
+  Snapshots& snapshots() { return snapshots_; }
   Sandboxes& sandboxes() { return sandboxes_; }
   Commands& commands() { return commands_; }
   Transfers& transfers() { return transfers_; }
 
  private:
+  Task<> collect(std::shared_ptr<Job<Freed>> job, CollectRequest request);
+  Task<Result<Freed>> free_unused(std::shared_ptr<Job<Freed>> job, const CollectRequest& request);
+
   Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
        std::unique_ptr<ImageStore> image_store);
 
   NodeOptions options_;
+  bool collecting_ = false;
+  Workers collector_{"dsec-gc", 1};
   std::unique_ptr<StateStore> store_;
   DiskGauge gauge_{store_->directory()};
   Admission admission_;
+  std::unique_ptr<ImageStore> image_store_;
   Images images_;
+  Stacks stacks_;
   Sandboxes sandboxes_;
-  Agents agents_{sandboxes_};
+  Agents agents_{sandboxes_, stacks_.watch()};
   Steps steps_{*store_};
   DiskGuard disk_{gauge_, sandboxes_, agents_, options_.admission.disk_reserve_bytes};
   Commands commands_;
+  Snapshots snapshots_{*image_store_, stacks_, steps_};
   Transfers transfers_{agents_, steps_, disk_, *store_};
 };
 

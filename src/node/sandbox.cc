@@ -27,9 +27,33 @@ Error Sandbox::gone(Executed executed) const {
           executed};
 }
 
+void ProcessStarts::note(uint32_t id, Deadline time) {
+  constexpr size_t kMost = 512;
+  if (starts_.size() == kMost) {
+    starts_.erase(starts_.begin());
+  }
+  starts_.emplace_back(id, time);
+}
+
+std::optional<Deadline> ProcessStarts::find(uint32_t id) const {
+  for (const auto& [known, time] : starts_) {
+    if (known == id) {
+      return time;
+    }
+  }
+  return std::nullopt;
+}
+
+Task<> until_thawed(SandboxPtr sandbox) {
+  while (const auto thawed = sandbox->thawed) {
+    co_await thawed->wait();
+  }
+}
+
 std::string_view first_difference(const Shape& left, const Shape& right) {
   const std::pair<std::string_view, bool> fields[] = {
       {"image", left.image == right.image},
+      {"layers", left.layers == right.layers},
       {"env", left.env == right.env},
       {"workdir", left.workdir == right.workdir},
       {"init_user", left.user == right.user},

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/protocol/wire.h"
+#include "async/event.h"
 #include "backend/backend.h"
 
 namespace dsec {
@@ -33,8 +34,9 @@ struct Shape {
   uint64_t cpu_millis = 0;
   uint64_t disk_limit_mb = 0;
   uint64_t pids_limit = 0;
+  std::vector<std::string> layers;
   DSEC_WIRE(image, env, workdir, user, memory_limit_mb, memory_request_mb, cpu_millis,
-            disk_limit_mb, pids_limit)
+            disk_limit_mb, pids_limit, layers)
 };
 
 // What never changes after the create. Stored in wire form.
@@ -48,8 +50,9 @@ struct Description {
   Qos qos = Qos::latency;
   uint64_t idle_ttl_ms = 0;
   uint64_t created_at_ms = 0;
+  std::string stack;  // The id of its Stack.
   DSEC_WIRE(shape, backend, image_digest, layer_digests, labels, warnings, qos, idle_ttl_ms,
-            created_at_ms)
+            created_at_ms, stack)
 };
 
 struct Record {
@@ -79,6 +82,18 @@ struct DiskUse {
   Deadline last_over = Deadline::min();
 };
 
+// When the latest background processes were started, by their ids.
+class ProcessStarts {
+ public:
+  void note(uint32_t id, Deadline time);
+  std::optional<Deadline> find(uint32_t id) const;
+
+ private:
+  std::vector<std::pair<uint32_t, Deadline>> starts_;
+};
+
+struct Stack;
+
 struct Sandbox {
   Record record;
   std::shared_ptr<Instance> instance;  // Null once it has stopped.
@@ -87,6 +102,11 @@ struct Sandbox {
   History history;
   DiskUse disk;
   bool being_measured = false;
+  std::shared_ptr<Stack> stack;   // Null once it has stopped.
+  std::shared_ptr<Event> thawed;  // Not null while a snapshot holds it still.
+  uint64_t adopted_at_index = 0;  // Entries before this one began under an earlier server.
+  ProcessStarts process_starts;
+  Deadline store_asked_at;  // Failed reads before this are accounted for.
 
   bool running() const { return record.state == State::running; }
 
@@ -95,6 +115,8 @@ struct Sandbox {
 };
 
 using SandboxPtr = std::shared_ptr<Sandbox>;
+
+Task<> until_thawed(SandboxPtr sandbox);
 
 // Keeps a sandbox from being idle.
 class Busy {

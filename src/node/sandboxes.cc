@@ -11,9 +11,11 @@ uint64_t request_of(const Description& description) {
   return description.shape.memory_request_mb * kMiB;
 }
 
-InstanceSpec specify(const Description& description, const Image& image) {
+InstanceSpec specify(const Description& description, const Stack& stack) {
+  const Image& image = stack.image;
   const Shape& shape = description.shape;
   InstanceSpec spec{
+      .layers = stack.mounts(),
       .env = image.env,
       .workdir = shape.workdir.empty() ? image.workdir : shape.workdir,
       .user = shape.user.empty() ? image.user : shape.user,
@@ -23,11 +25,7 @@ InstanceSpec specify(const Description& description, const Image& image) {
   };
   spec.env.insert(spec.env.end(), shape.env.begin(), shape.env.end());
   if (!spec.workdir.starts_with('/')) {
-    spec.workdir.insert(0, "/");
-  }
-  for (const Layer& layer : image.layers) {
-    spec.layers.push_back(
-        {layer.digest, "images/" + ImageStore::layer_path(layer), layer.size_bytes});
+    spec.workdir = cat("/", spec.workdir);
   }
   return spec;
 }
@@ -36,17 +34,22 @@ InstanceSpec specify(const Description& description, const Image& image) {
 
 // An id ends with a hash of its node's name, so that a cluster can tell who owns it.
 Sandboxes::Sandboxes(const std::string& node_name, StateStore& store, Backend& backend,
-                     Images& images, Admission& admission)
+                     Images& images, Stacks& stacks, Admission& admission)
     : id_suffix_(sha256_hex(node_name).substr(0, 8)),
       store_(store),
       backend_(backend),
       images_(images),
+      stacks_(stacks),
       admission_(admission) {}
 
 Result<> Sandboxes::adopt() {
   DSEC_TRY(survivors, store_.running());
   for (Survivor& survivor : survivors) {
-    auto instance = backend_.adopt(survivor.record.handle);
+    auto stack = stacks_.adopt(survivor.record.description.stack);
+    auto instance = stack != nullptr ? backend_.adopt(survivor.record.handle) : nullptr;
+    if (instance && !stack) {
+      return Failure(stack.error());
+    }
     if (!instance) {
       DSEC_CHECK(store_.mark_stopped(survivor.record.serial, StopReason::node_lost));
       continue;
@@ -54,6 +57,8 @@ Result<> Sandboxes::adopt() {
     const auto busy_for = std::chrono::milliseconds(survivor.busy_until_ms - unix_millis());
     const auto sandbox = std::make_shared<Sandbox>(std::move(survivor.record), std::move(instance));
     sandbox->history = survivor.history;
+    sandbox->adopted_at_index = survivor.history.next_index;
+    sandbox->stack = *stack;
     sandbox->last_active = after(std::max(busy_for, 0ms));
     // The last server may have blocked its writes, so its first command measures it again.
     sandbox->disk.blocked = true;
@@ -123,14 +128,24 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   const auto job_deleted = starting_.emplace(request.job, false);
   const ScopeExit leave([&] { starting_.erase(job_deleted); });
   const Deadline deadline = after(request.wait);
-  DSEC_CO_TRY(image, co_await images_.resolve(request.description.shape.image, deadline));
-  const InstanceSpec spec = specify(request.description, *image);
+  std::vector<std::string> references = request.description.shape.layers;
+  references.insert(references.begin(), request.description.shape.image);
+  DSEC_CO_TRY(images, co_await images_.resolve(references, deadline));
+  DSEC_CO_TRY(stack, co_await stacks_.acquire(images, deadline));
+  const InstanceSpec spec = specify(request.description, *stack);
 
   const uint64_t reserved = request_of(request.description);
   DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned));
   ScopeExit release([&] { admission_.release(reserved); });
+  const Deadline began = Clock::now();
   auto instance = co_await backend_.start(spec);
   admission_.started();
+  if (auto unharmed = co_await stacks_.watch().check_start(*stack, began); !unharmed) {
+    if (instance) {
+      admission_.tear_down(*instance);
+    }
+    co_return Failure(unharmed.error());
+  }
   if (!instance) {
     co_return Failure(instance.error());
   }
@@ -141,9 +156,10 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
                 .state = State::running,
                 .handle = (*instance)->handle(),
                 .description = request.description};
-  record.description.image_digest = image->digest;
+  record.description.image_digest = images.front()->digest;
+  record.description.stack = stack->id;
   record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
-  for (const Layer& layer : image->layers) {
+  for (const Layer& layer : stack->image.layers) {
     record.description.layer_digests.push_back(layer.digest);
   }
   const auto insert = [&] { return store_.insert(record); };
@@ -155,6 +171,7 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   record.serial = *serial;
   release.cancel();
   const auto sandbox = std::make_shared<Sandbox>(std::move(record), std::move(*instance));
+  sandbox->stack = stack;
   live_[sandbox->record.id] = sandbox;
   if (job_deleted->second) {
     co_await stop(sandbox, StopReason::deleted);
@@ -188,6 +205,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   record.state = state_after(reason);
   record.stop_reason = reason;
   auto instance = std::move(sandbox->instance);
+  sandbox->stack.reset();
   if (reason != StopReason::deleted) {
     log_info("sandbox ", record.id, " is ", name_of(record.state), ": ", name_of(reason));
   }
@@ -218,7 +236,7 @@ Task<Result<>> Sandboxes::stop_job(const std::string& job) {
 }
 
 Task<> Sandboxes::check_alive(SandboxPtr sandbox) {
-  if (sandbox->running() && !sandbox->instance->alive()) {
+  if (sandbox->running() && (!sandbox->instance->alive() || sandbox->stack->is_broken())) {
     co_await stop(sandbox, StopReason::crashed);
   }
 }
@@ -231,13 +249,14 @@ Task<> Sandboxes::stop_idle() {
   const Deadline now = Clock::now();
   std::vector<SandboxPtr> idle;
   for (const auto& [id, sandbox] : live_) {
-    if (is_idle(*sandbox, now)) {
+    if (is_idle(*sandbox, now) || (sandbox->stack && sandbox->stack->abandoned)) {
       idle.push_back(sandbox);
     }
   }
   for (const SandboxPtr& sandbox : idle) {
-    if (is_idle(*sandbox, now)) {
-      co_await stop(sandbox, StopReason::idle_ttl);
+    const bool broken = sandbox->stack && sandbox->stack->abandoned;
+    if (broken || is_idle(*sandbox, now)) {
+      co_await stop(sandbox, broken ? StopReason::crashed : StopReason::idle_ttl);
       co_await let_others_run();
     }
   }

@@ -6,6 +6,7 @@
 
 #include "node/admission.h"
 #include "node/images.h"
+#include "node/stacks.h"
 #include "node/state_store.h"
 
 namespace dsec {
@@ -33,7 +34,7 @@ class Sandboxes {
   using Table = std::unordered_map<std::string, SandboxPtr>;
 
   Sandboxes(const std::string& node_name, StateStore& store, Backend& backend, Images& images,
-            Admission& admission);
+            Stacks& stacks, Admission& admission);
 
   // At start-up: takes over what is alive, records what is not, and frees what is half-made.
   Result<> adopt();
@@ -64,6 +65,7 @@ class Sandboxes {
   StateStore& store_;
   Backend& backend_;
   Images& images_;
+  Stacks& stacks_;
   Admission& admission_;
   Table live_;
   // For each create in flight, by job: whether the job has been deleted meanwhile.

@@ -33,6 +33,23 @@ struct StepResult {
   bool stored = false;
 };
 
+template <class T>
+struct Stepped {
+  T value;
+  uint64_t index = 0;
+  bool replayed = false;
+};
+
+// For an answer in wire form.
+template <class T>
+Result<Stepped<T>> unpack(const StepResult& result) {
+  Stepped<T> stepped{{}, result.index, result.replayed};
+  if (!wire::decode_fields(result.bytes, stepped.value)) {
+    return fail(Code::internal, "a stored answer is damaged");
+  }
+  return stepped;
+}
+
 class Steps {
  public:
   using Action = std::function<Task<Result<Answer>>(uint64_t index)>;

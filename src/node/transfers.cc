@@ -37,10 +37,11 @@ Task<Result<>> send_pieces(AgentLink& link, std::string_view bytes) {
 
 Task<Result<AgentLink>> Transfers::open(SandboxPtr sandbox, const protocol::Transfer& request) {
   co_await disk_.before_work(sandbox);
+  const Deadline began = Clock::now();
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(link, co_await agents_.open(sandbox, frame));
   if (auto ready = co_await link.expect<protocol::Done>(after(kTransferPatience)); !ready) {
-    co_return Failure(co_await agents_.explain_transfer(sandbox, ready.error()));
+    co_return Failure(co_await agents_.explain_transfer(sandbox, began, ready.error()));
   }
   co_return std::move(link);
 }
@@ -84,7 +85,7 @@ Task<Result<Answer>> Transfers::send_in(SandboxPtr sandbox, const protocol::Tran
   if (done) {
     co_return Answer{hash.finish()};
   }
-  Error error = co_await agents_.explain_transfer(sandbox, done.error());
+  Error error = co_await agents_.explain_transfer(sandbox, began, done.error());
   if (error.code == Code::disk_limit_exceeded) {
     if (co_await disk_.node_was_full(sandbox, began, true)) {
       error = {Code::node_exhausted,
@@ -99,13 +100,18 @@ Task<Result<Answer>> Transfers::send_in(SandboxPtr sandbox, const protocol::Tran
 
 Task<Result<>> Transfers::read_out(SandboxPtr sandbox, const protocol::Transfer& request,
                                    const PieceSink& sink) {
+  const Deadline began = Clock::now();
   DSEC_CO_TRY(link, co_await open(sandbox, request));
   while (true) {
     const auto frame = co_await link.receive(after(kTransferPatience));
     if (!frame || frame->type != static_cast<uint8_t>(protocol::Type::data)) {
       const auto failure = frame.and_then(AgentLink::read<protocol::Output>);
       Error error = failure ? Error{.os_error = EPROTO} : failure.error();
-      co_return Failure(co_await agents_.explain_transfer(sandbox, error));
+      co_return Failure(co_await agents_.explain_transfer(sandbox, began, error));
+    }
+    if (frame->payload.empty()) {
+      // A folder's tar may lack what could not be read.
+      DSEC_CO_CHECK(co_await agents_.store().check_read(sandbox, began));
     }
     DSEC_CO_CHECK(co_await sink(frame->payload, false));
     if (frame->payload.empty()) {

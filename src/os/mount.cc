@@ -63,6 +63,7 @@ Result<LoopDevice> attach_read_only_loop(int file) {
   loop_config config{};
   config.fd = static_cast<uint32_t>(file);
   config.info.lo_flags = LO_FLAGS_READ_ONLY | LO_FLAGS_AUTOCLEAR;
+  config.block_size = 4096;  // Direct reads need at least the size of the file's own disk.
   // Another program can take the free device between the two calls.
   constexpr int kAttempts = 100;
   for (int attempt = 1;; ++attempt) {
@@ -71,6 +72,7 @@ Result<LoopDevice> attach_read_only_loop(int file) {
     std::string path = cat("/dev/loop", number);
     DSEC_TRY(device, open_at(AT_FDCWD, path, O_RDONLY));
     if (ioctl(device.get(), LOOP_CONFIGURE, &config) == 0) {
+      ioctl(device.get(), LOOP_SET_DIRECT_IO, 1UL);
       return LoopDevice{std::move(device), std::move(path)};
     }
     if (errno != EBUSY || attempt == kAttempts) {

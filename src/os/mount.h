@@ -35,6 +35,7 @@ struct LoopDevice {
   std::string path;
 };
 
+// It reads past the page cache where the file allows.
 Result<LoopDevice> attach_read_only_loop(int file);
 
 }  // namespace dsec

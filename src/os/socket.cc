@@ -14,14 +14,14 @@ constexpr size_t kControlSize = CMSG_SPACE(kMostDescriptors * sizeof(int));
 
 using Attach = int (*)(int, const sockaddr*, socklen_t);
 
-Result<Fd> attached_socket(const std::string& path, Attach attach) {
+Result<Fd> attached_socket(const std::string& path, int type, Attach attach) {
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
   if (path.size() >= sizeof address.sun_path) {
     return fail(Code::internal, "socket path ", path, " is too long");
   }
   path.copy(address.sun_path, path.size());
-  DSEC_TRY(made, own_fd(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
+  DSEC_TRY(made, own_fd(socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "socket"));
   DSEC_SYS(attach(made.get(), reinterpret_cast<sockaddr*>(&address), sizeof address), path);
   return std::move(made);
 }
@@ -36,15 +36,26 @@ Result<> wait_for_packet(int socket, Deadline deadline) {
   return {};
 }
 
-}  // namespace
-
-Result<Fd> listen_at(const std::string& path) {
-  DSEC_TRY(listener, attached_socket(path, bind));
+Result<Fd> listening_socket(const std::string& path, int type) {
+  DSEC_TRY(listener, attached_socket(path, type, bind));
   DSEC_SYS(listen(listener.get(), SOMAXCONN), "listen at ", path);
   return std::move(listener);
 }
 
-Result<Fd> connect_to(const std::string& path) { return attached_socket(path, connect); }
+constexpr int kStream = SOCK_STREAM | SOCK_NONBLOCK;
+
+}  // namespace
+
+Result<Fd> listen_at(const std::string& path) { return listening_socket(path, kStream); }
+Result<Fd> connect_to(const std::string& path) { return attached_socket(path, kStream, connect); }
+
+Result<Fd> listen_for_packets(const std::string& path) {
+  return listening_socket(path, SOCK_SEQPACKET);
+}
+
+Result<Fd> connect_for_packets(const std::string& path) {
+  return attached_socket(path, SOCK_SEQPACKET, connect);
+}
 
 Result<SocketPair> make_packet_pair() {
   int ends[2];

@@ -13,6 +13,10 @@ namespace dsec {
 Result<Fd> listen_at(const std::string& path);
 Result<Fd> connect_to(const std::string& path);
 
+// The same for packets, but blocking.
+Result<Fd> listen_for_packets(const std::string& path);
+Result<Fd> connect_for_packets(const std::string& path);
+
 struct SocketPair {
   Fd ours;
   Fd theirs;

@@ -64,8 +64,8 @@ TEST(Allotments, NoTwoContainersHoldOneIdRange) {
 }
 
 TEST(Layers, ARepeatedLayerKeepsItsHighestPlace) {
-  const std::vector<LayerFile> layers = {{"a"}, {"b"}, {"a"}, {"c"}};
-  EXPECT_THAT(distinct_from_top(layers), ElementsAre(&layers[3], &layers[2], &layers[1]));
+  const std::vector<std::string> layers = {"a", "b", "a", "c"};
+  EXPECT_THAT(distinct_from_top(layers), ElementsAre("c", "a", "b"));
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ def cached_images() -> Path:
     The first call takes minutes, unless $DSEC_TEST_BASE names another source for it. Remove
     build/test-cache after a change to the recipe of `base` or to the store's format.
     """
-    images = CACHE / "images"
+    images = CACHE / "store-1"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

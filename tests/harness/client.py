@@ -123,12 +123,27 @@ class Client:
 
     def import_image(self, source: object, name: str, **fields: Any) -> Json:
         """Imports a source or path, and returns the image."""
-        body = {"source": str(source), "name": name, **fields}
-        answer = self.request("POST", "/v1/images", body, timeout_s=1800)
-        last = answer.expect(200).json_lines()[-1]
-        assert last["event"] == "done", last
-        image: Json = last["image"]
+        image: Json = self.finish("/v1/images", source=str(source), name=name, **fields)["image"]
         return image
+
+    def import_layer(self, source: object, name: str, **fields: Any) -> Json:
+        layer: Json = self.finish("/v1/layers", source=str(source), name=name, **fields)["image"]
+        return layer
+
+    def last_event(self, route: str, **body: Any) -> Json:
+        """Posts to a route that answers with events."""
+        last: Json = self.request("POST", route, body, timeout_s=1800).expect(200).json_lines()[-1]
+        return last
+
+    def finish(self, route: str, **body: Any) -> Json:
+        """The same for work that must succeed."""
+        last = self.last_event(route, **body)
+        assert last["event"] == "done", last
+        return last
+
+    def store(self) -> Json:
+        status: Json = self.get("/v1/store").expect(200).json()
+        return status
 
 
 class Sandbox:
@@ -166,6 +181,11 @@ class Sandbox:
     def begin(self, command: str, **fields: Any) -> http.client.HTTPConnection:
         """Sends a command without waiting; pass the connection to `Client.receive`, or close it."""
         return self.client.send("POST", f"{self.route}/commands", {"command": command, **fields})
+
+    def snapshot(self, name: str, **fields: Any) -> Json:
+        answer = self.client.post(f"{self.route}/snapshot", {"name": name, **fields})
+        taken: Json = answer.expect(201).json()
+        return taken
 
     def wait_for(self, command: str) -> None:
         """Repeats a command until it succeeds."""

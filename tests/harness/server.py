@@ -182,9 +182,14 @@ class Server(Client):
         """Those in a PID namespace of their own. An idle sandbox has one, its agent."""
         return [pid for pid in self.processes() if "\t" in host.status(pid).get("NSpid", "")]
 
+    def cache_processes(self) -> list[int]:
+        """With a shared store: the supervisor, then its worker."""
+        found = [pid for pid in self.processes() if "cache-process" in host.command_line(pid)]
+        return sorted(found, key=lambda pid: int(host.status(pid).get("PPid", 0)) in found)
+
     def loop_devices(self) -> list[str]:
         """Those on layers that it imported itself. One on a seeded layer could be any server's."""
-        layers = (path.stat() for path in self.state_dir.glob("images/layers/*"))
+        layers = (path.stat() for path in self.state_dir.glob("images/layers/*/*"))
         own = {layer.st_ino for layer in layers if layer.st_nlink == 1}
         return [name for name, inode in host.loop_devices().items() if inode in own]
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <thread>
 
+#include "image/stored_layers.h"
 #include "os/file.h"
 
 namespace dsec::image::test {
@@ -63,6 +64,11 @@ bool eventually(const std::function<bool()>& condition) {
   return false;
 }
 
+Imported import_into(ImageStore& store, const ImportRequest& request) {
+  Meter unseen({}, {});
+  return store.import(request, unseen);
+}
+
 void StoreTest::SetUp() {
   ASSERT_EQ(unshare(CLONE_NEWNS), 0) << "these tests mount file systems, and need root";
   ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
@@ -82,7 +88,7 @@ void StoreTest::TearDown() {
   rmdir(root_.c_str());
 }
 
-void StoreTest::reopen() { store_ = must(ImageStore::open(store_path_)); }
+void StoreTest::reopen() { store_ = must(ImageStore::open({store_path_})); }
 
 std::string StoreTest::new_path() { return cat(root_, '/', ++counter_); }
 
@@ -106,7 +112,7 @@ std::string StoreTest::compress(const std::string& program, const std::string& b
 }
 
 Imported StoreTest::import(const std::string& source, const std::string& name, bool replace) {
-  return store_->import({source, name.empty() ? cat("image", ++counter_) : name, replace}, {}, {});
+  return import_into(*store_, {source, name.empty() ? cat("image", ++counter_) : name, replace});
 }
 
 Imported StoreTest::import_layers(const std::vector<Items>& layers) {
@@ -116,7 +122,7 @@ Imported StoreTest::import_layers(const std::vector<Items>& layers) {
 }
 
 std::string StoreTest::mount_layer(const Layer& layer, bool through_loop_device) {
-  const std::string path = cat(store_path_, '/', ImageStore::layer_path(layer));
+  const std::string path = cat(store_path_, '/', data_key(layer));
   shell("fsck.erofs " + path);
   std::string point = new_path();
   fs::create_directory(point);
@@ -148,8 +154,16 @@ std::string StoreTest::mount_layers(const std::vector<Items>& layers) {
 }
 
 std::vector<std::string> StoreTest::stored(const std::string& subfolder) const {
-  const Fd opened = must(open_directory(AT_FDCWD, cat(store_path_, '/', subfolder)));
-  return must(list_directory(opened.get()));
+  std::vector<std::string> names;
+  std::error_code missing;
+  for (const auto& entry :
+       fs::recursive_directory_iterator(store_path_ + '/' + subfolder, missing)) {
+    if (subfolder == "scratch" ||
+        (entry.is_regular_file() && entry.path().extension() != ".index")) {
+      names.push_back(entry.path());
+    }
+  }
+  return names;
 }
 
 }  // namespace dsec::image::test

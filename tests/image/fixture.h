@@ -21,6 +21,8 @@ std::string xattr_of(const std::string& path, const std::string& name);  // Or "
 // Throws unless the command succeeds. Gives its output.
 std::string shell(const std::string& command);
 
+Imported import_into(ImageStore& store, const ImportRequest& request);
+
 // Polls for up to ten seconds.
 bool eventually(const std::function<bool()>& condition);
 
@@ -60,6 +62,7 @@ class StoreTest : public testing::Test {
   std::string mount_image(const Imported& image);
   std::string mount_layers(const std::vector<Items>& layers);
 
+  // The paths of its files, but for indexes.
   std::vector<std::string> stored(const std::string& subfolder) const;
 
   std::string root_;

@@ -59,7 +59,7 @@ def test_a_cut_layer_is_a_platform_fault_and_leaves_nothing(start_server, tmp_pa
     server = start_server("container.warm_pool = 0", base=False)
     image = server.import_image(oci.write_image(tmp_path, [oci.bash_layer()]), "small")
     layer_hash = image["layer_digests"][0].removeprefix("sha256:")
-    [layer] = (server.state_dir / "images").rglob(f"*{layer_hash}*")
+    [layer] = (server.state_dir / "images").rglob(f"{layer_hash}.erofs")
     os.truncate(layer, layer.stat().st_size // 2)
 
     answer = server.post("/v1/sandboxes", {"image": "small"}).expect(500, 503)

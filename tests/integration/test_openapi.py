@@ -12,6 +12,7 @@ ROUTES = {
     "/v1/sandboxes": {"get", "post"},
     SANDBOX: {"get", "delete"},
     SANDBOX + "/commands": {"post"},
+    SANDBOX + "/snapshot": {"post"},
     SANDBOX + "/files": {"get", "put"},
     SANDBOX + "/folders": {"get", "put"},
     SANDBOX + "/processes": {"get", "post"},
@@ -22,6 +23,14 @@ ROUTES = {
     PROCESS + "/resize": {"post"},
     "/v1/jobs/{job}": {"delete"},
     "/v1/images": {"get", "post", "delete"},
+    "/v1/images/archive": {"get", "put"},
+    "/v1/images/inspect": {"get"},
+    "/v1/images/verify": {"post"},
+    "/v1/images/warm": {"post"},
+    "/v1/layers": {"post"},
+    "/v1/layers/archive": {"put"},
+    "/v1/gc": {"post"},
+    "/v1/store": {"get"},
 }
 
 

@@ -2,6 +2,7 @@
 
 #include "node/admission.h"
 #include "node/disk_guard.h"
+#include "node/store_watch.h"
 
 namespace dsec {
 namespace {
@@ -9,6 +10,46 @@ namespace {
 using testing::HasSubstr;
 
 const AdmissionPolicy kPolicy{.max_sandboxes = 2, .disk_reserve_bytes = kGiB};
+
+bool is_void(Ending ending, Duration waited, Duration longest) {
+  return !store_blame(ending, {"", static_cast<uint64_t>(waited / 1ns),
+                               static_cast<uint64_t>(longest / 1ns)})
+              .empty();
+}
+
+TEST(StoreBlame, AFailedReadVoidsEvenASuccess) {
+  EXPECT_THAT(store_blame({}, {"the layer is corrupt"}), HasSubstr("corrupt"));
+}
+
+TEST(StoreBlame, AnOrdinaryFailureStandsUnlessOneReadStalled) {
+  EXPECT_FALSE(is_void({false, 1, 10s}, 9s, 100ms));
+  EXPECT_TRUE(is_void({false, 1, 10s}, 2s, 2s));
+  EXPECT_FALSE(is_void({false, 0, 60s}, 59s, 59s));
+}
+
+TEST(StoreBlame, ATimeoutStandsUnlessTheStoreTookAFairPartOfTheTime) {
+  EXPECT_FALSE(is_void({true, 137, 1s}, 200ms, 10ms));
+  EXPECT_TRUE(is_void({true, 137, 1s}, 600ms, 10ms));
+  EXPECT_TRUE(is_void({false, 124, 5s}, 1s, 10ms));
+  EXPECT_FALSE(is_void({true, 137, 600s}, 30s, 10ms));
+  EXPECT_TRUE(is_void({true, 137, 600s}, 61s, 10ms));
+  EXPECT_FALSE(is_void({false, 137, 4ms}, 3ms, 3ms));
+}
+
+TEST(Compose, AnImageAmongLayersAddsOnlyWhatTheStackLacks) {
+  const auto of = [](std::vector<Layer> layers, bool loose) {
+    return std::make_shared<const Image>(Image{.name = "n", .layers = layers, .loose = loose});
+  };
+  const auto stack = compose({of({{"base"}}, false), of({{"tools"}}, true),
+                              of({{"base"}, {"change"}}, false), of({{"base"}}, true)});
+  std::string seen;
+  for (const auto& [layer, loose_name] : stack.value()) {
+    seen += cat(layer.digest, ':', loose_name, ' ');
+  }
+  EXPECT_EQ(seen, "base: tools:n change: base:n ");
+  EXPECT_EQ(compose({of(std::vector<Layer>(128), false), of({{"one"}}, true)}).error().code,
+            Code::too_large);
+}
 
 TEST(Admission, NamesWhatIsShort) {
   EXPECT_EQ(shortage(kGiB, {1, kGiB, {2 * kGiB, kGiB}, kGiB}, kPolicy), "");

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "agent/protocol/messages.h"
+#include "os/daemon.h"
 #include "os/socket.h"
 
 namespace dsec::protocol {
 
 // Where a new dsec-agent process finds the socket on which it is told its role.
-constexpr int kControlFd = 3;
+constexpr int kControlFd = kDaemonControlFd;
 
 constexpr uint32_t kIdsPerSandbox = 65536;
 constexpr std::string_view kHostName = "sandbox";

@@ -87,7 +87,7 @@ const Member<Error> kError[] = {
     {"code", "string", DSEC_GET(text(traits(it.code).name))},
     {"message", "string", DSEC_GET(text(it.message))},
     {"fault", "string", DSEC_GET(traits(it.code).platform_fault ? "platform" : "caller")},
-    {"retryable", "boolean", DSEC_GET(traits(it.code).retryable)},
+    {"retryable", "boolean", DSEC_GET(traits(it.code).retryable&& it.executed == Executed::no)},
     {"executed", "string", DSEC_GET(text(dsec::name_of(it.executed)))},
 };
 
@@ -98,6 +98,7 @@ const Member<SandboxView> kSandbox[] = {
     {"state", "string", DSEC_GET(text(dsec::name_of(it.record.state)))},
     {"backend", "string", DSEC_GET(text(it.record.description.backend))},
     {"image", "string", DSEC_GET(text(shape(it).image))},
+    {"layers", "array", DSEC_GET(list_of(shape(it).layers))},
     {"image_digest", "string", DSEC_GET(text(it.record.description.image_digest))},
     {"layer_digests", "array", DSEC_GET(list_of(it.record.description.layer_digests))},
     {"node", "string", DSEC_GET(text(it.node))},
@@ -145,11 +146,19 @@ const Member<protocol::ProcessState> kProcess[] = {
 
 const Member<Image> kImage[] = {
     {"name", "string", DSEC_GET(text(it.name))},
+    {"kind", "string", DSEC_GET(it.loose ? "layer" : "image")},
     {"digest", "string", DSEC_GET(text(it.digest))},
     {"layer_digests", "array", layer_digests},
     {"size_bytes", "integer", size_of},
     {"source", "string", DSEC_GET(text(it.source))},
     {"created_at", "string", DSEC_GET(timestamp(it.created_at_ms))},
+};
+
+const Member<Stepped<Snapshot>> kSnapshot[] = {
+    {"name", "string", DSEC_GET(text(it.value.name))},
+    {"digest", "string", DSEC_GET(text(it.value.digest))},
+    {"size_bytes", "integer", DSEC_GET(it.value.size_bytes)},
+    {"replayed", "boolean", DSEC_GET(it.replayed)},
 };
 
 #undef DSEC_GET
@@ -209,6 +218,13 @@ json::object with_property(json::object schema, std::string_view name, Value typ
   return schema;
 }
 
+json::object with_properties(json::object schema, const json::object& types) {
+  for (const auto& [name, type] : types) {
+    schema = with_property(std::move(schema), name, type);
+  }
+  return schema;
+}
+
 }  // namespace
 
 json::object to_json(const Error& error) {
@@ -221,6 +237,7 @@ json::object to_json(const SandboxView& sandbox) { return render(kSandbox, sandb
 json::object to_json(const Finished& result) { return render(kResult, result); }
 json::object to_json(const protocol::ProcessState& process) { return render(kProcess, process); }
 json::object to_json(const Image& image) { return render(kImage, image); }
+json::object to_json(const Stepped<Snapshot>& snapshot) { return render(kSnapshot, snapshot); }
 
 json::object error_event(const Error& error) {
   json::object line = to_json(error);
@@ -238,6 +255,17 @@ json::object answer_schemas() {
       {"Process", with_property(describe(kProcess), "replayed", "boolean")},
       {"Processes", list_schema("processes", "Process")},
       {"Image", describe(kImage)},
+      {"ImageDetails", with_properties(describe(kImage), {{"env", "array"},
+                                                          {"workdir", "string"},
+                                                          {"user", "string"},
+                                                          {"earlier_digests", "array"},
+                                                          {"layers", "array"}})},
+      {"Store", with_properties(object_with({}, {}), {{"location", "string"},
+                                                      {"shared", "boolean"},
+                                                      {"node", "string"},
+                                                      {"mounted_layers", "integer"},
+                                                      {"cache", json::array{"object", "null"}}})},
+      {"Snapshot", describe(kSnapshot)},
       {"Images", list_schema("images", "Image")},
   };
 }

@@ -15,6 +15,7 @@ json::object to_json(const SandboxView& sandbox);
 json::object to_json(const Stepped<protocol::Finished>& result);
 json::object to_json(const protocol::ProcessState& process);
 json::object to_json(const Image& image);
+json::object to_json(const Stepped<Snapshot>& snapshot);
 
 // The last line of a stream that failed.
 json::object error_event(const Error& error);

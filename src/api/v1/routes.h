@@ -12,12 +12,13 @@ std::span<const Route> command_routes();
 std::span<const Route> process_routes();
 std::span<const Route> file_routes();
 std::span<const Route> image_routes();
+std::span<const Route> store_routes();
 
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto group :
-         {command_routes(), sandbox_routes(), process_routes(), file_routes(), image_routes()}) {
+    for (const auto group : {command_routes(), sandbox_routes(), process_routes(), file_routes(),
+                             image_routes(), store_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;
@@ -26,6 +27,7 @@ inline const std::vector<Route>& routes() {
 }
 
 constexpr Range kName{1, 256};
+constexpr Range kImageName{1, 512};
 constexpr Range kPath{1, 4095};
 constexpr Range kEnvSize{0, 64 * kKiB};
 

@@ -4,6 +4,7 @@
 
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
+#include "image/bounds.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -13,6 +14,7 @@ constexpr size_t kMostLabels = 64;
 struct CreateBody {
   Defaults limits;
   std::string image;
+  std::vector<std::string> layers;
   std::string backend = "container";
   int64_t memory_request_mb = 0;
   double wait_s = 120;
@@ -27,7 +29,8 @@ struct CreateBody {
 
   Form form() {
     return {
-        {"image", &image, "NAME or NAME@DIGEST.", {1, 512}, kRequired},
+        {"image", &image, "NAME or NAME@DIGEST.", kImageName, kRequired},
+        {"layers", &layers, "Names, stacked on the image in order.", {0, 64 * kKiB}},
         {.name = "backend",
          .target = &backend,
          .help = "The kind of sandbox.",
@@ -70,12 +73,15 @@ Result<CreateRequest> translate(const CreateBody& body) {
   if (body.labels.size() > kMostLabels) {
     return fail(Code::invalid_request, "\"labels\" may have ", kMostLabels, " entries");
   }
+  if (body.layers.size() >= image::kMaxLayers) {
+    return fail(Code::too_large, "\"layers\" may have ", image::kMaxLayers - 1, " entries");
+  }
   Description description{
       .shape = {body.image, as_entries(body.env), body.workdir, body.init_user,
                 static_cast<uint64_t>(limits.memory_limit_mb),
                 static_cast<uint64_t>(body.memory_request_mb),
                 in_thousandths(limits.cpu_cores_limit), static_cast<uint64_t>(limits.disk_limit_mb),
-                static_cast<uint64_t>(limits.pids_limit)},
+                static_cast<uint64_t>(limits.pids_limit), body.layers},
       .backend = body.backend,
       .labels = as_entries(body.labels),
       .qos = body.qos == "batch" ? Qos::batch : Qos::latency,
@@ -177,6 +183,31 @@ Task<Result<>> remove(Call& call) {
   co_return co_await call.answer_empty();
 }
 
+struct SnapshotBody {
+  SnapshotRequest request;
+  std::string step;
+
+  Form form() {
+    return {
+        {"name", &request.name, "What creates will call it.", kImageName, kRequired},
+        {"replace", &request.replace, "Let the name change its content."},
+        {"exclude", &request.exclude, "Absolute globs of changes to leave out.", {0, 64 * kKiB}},
+        {"keep_traces", &request.keep_traces, "Keep shell history and logs."},
+        step_field(step),
+    };
+  }
+};
+
+Task<Result<>> snapshot(Call& call) {
+  SnapshotBody body;
+  const Form form = body.form();
+  DSEC_CO_CHECK(co_await call.read_body(form));
+  DSEC_CO_TRY(sandbox, co_await call.sandbox());
+  co_await call.node.sandboxes().check_alive(sandbox);
+  DSEC_CO_TRY(taken, co_await call.node.snapshots().take(sandbox, body.request, body.step));
+  co_return co_await call.answer(201, to_json(taken));
+}
+
 Task<Result<>> remove_job(Call& call) {
   DSEC_CO_CHECK(co_await call.node.sandboxes().stop_job(call.parameters[0]));
   co_return co_await call.answer_empty();
@@ -187,6 +218,8 @@ constexpr Route kRoutes[] = {
     {"GET", "/v1/sandboxes", list, "List sandboxes", 200, "Sandboxes", nullptr, form_of<ListQuery>},
     {"GET", "/v1/sandboxes/{id}", describe, "Describe a sandbox", 200, "Sandbox"},
     {"DELETE", "/v1/sandboxes/{id}", remove, "Delete a sandbox"},
+    {"POST", "/v1/sandboxes/{id}/snapshot", snapshot, "Store a sandbox's files as an image", 201,
+     "Snapshot", form_of<SnapshotBody>},
     {"DELETE", "/v1/jobs/{job}", remove_job, "Delete every sandbox of a job"},
 };
 

@@ -61,6 +61,7 @@ Result<Fd> make_root(const Hierarchy& hierarchy, int parent, const std::string& 
   DSEC_CHECK(ensure_directory(root.get(), "sandboxes", 0700));
   DSEC_CHECK(pass_controllers(hierarchy, root.get(), "sandboxes"));
   DSEC_CHECK(ensure_directory(root.get(), std::string(kKeeperCgroup), 0755));
+  DSEC_CHECK(ensure_directory(root.get(), std::string(kHelpersCgroup), 0755));
   DSEC_CHECK(ensure_directory(root.get(), std::string(kAgentsCgroup), 0755));
   if (hierarchy.v2) {
     // To start a command in its own sandbox's leaf, an agent needs this on the common ancestor.
@@ -327,6 +328,23 @@ void CgroupTree::kill_work(const std::string& name) const {
       std::ignore = write_setting(root, path_of(name, leaf + "/cgroup.kill"), "1");
     }
   }
+}
+
+Result<> CgroupTree::freeze(const std::string& name, Deadline deadline) const {
+  const int root = unified().root.get();
+  DSEC_CHECK(write_setting(root, path_of(name, "cgroup.freeze"), "1"));
+  for (Duration pause = 100us; read_counter(root, path_of(name, "cgroup.events"), "frozen") == 0;
+       pause = std::min<Duration>(2 * pause, 20ms)) {
+    if (Clock::now() > deadline) {
+      return fail(Code::no_capacity, "the sandbox's processes will not stand still; try again");
+    }
+    std::this_thread::sleep_for(pause);
+  }
+  return {};
+}
+
+void CgroupTree::thaw(const std::string& name) const {
+  std::ignore = write_setting(unified().root.get(), path_of(name, "cgroup.freeze"), "0");
 }
 
 void CgroupTree::kill_everything() const {

@@ -1,6 +1,7 @@
 // A server's cgroups. In each hierarchy:
 //
 //   dsec-HASH/keeper              the process that holds the layers' namespace
+//   dsec-HASH/helpers             the cache of a shared store
 //   dsec-HASH/sandboxes           the limit on all sandboxes together
 //   dsec-HASH/sandboxes/agents    the launcher and every agent
 //   dsec-HASH/sandboxes/NAME      one sandbox's work and its limits; in v2, a leaf for each command
@@ -12,6 +13,7 @@
 namespace dsec::container {
 
 constexpr std::string_view kKeeperCgroup = "keeper";
+constexpr std::string_view kHelpersCgroup = "helpers";
 constexpr std::string_view kAgentsCgroup = "sandboxes/agents";
 
 // Any thread may call any method.
@@ -33,7 +35,7 @@ class CgroupTree {
 
   bool out_of_processes() const;
 
-  // For kKeeperCgroup and kAgentsCgroup. A process joins by writing "0" to each.
+  // For the three named above. A process joins by writing "0" to each.
   Result<std::vector<Fd>> open_membership(std::string_view cgroup) const;
   std::vector<pid_t> members(std::string_view cgroup) const;
 
@@ -47,6 +49,10 @@ class CgroupTree {
   std::vector<pid_t> processes(const std::string& name) const;
   bool has_hit_memory_limit(const std::string& name) const;
   void kill_work(const std::string& name) const;
+
+  // Blocks until every process has stopped.
+  Result<> freeze(const std::string& name, Deadline deadline) const;
+  void thaw(const std::string& name) const;
 
   void kill_everything() const;
   Result<> remove_everything() const;

@@ -59,6 +59,20 @@ bool Container::alive() const {
   return reason == EMFILE || reason == ENFILE || reason == ENOMEM;
 }
 
+Result<FrozenFiles> Container::freeze() const {
+  DSEC_CHECK(host_.cgroups.freeze(name, after(30s)));
+  DSEC_TRY(changes, open_directory(host_.live.get(), name + "/upper"));
+  DSEC_TRY(root, open_directory(host_.proc.get(), cat(pid, "/root")));
+  DSEC_TRY(map, read_file(host_.proc.get(), cat(pid, "/uid_map")));
+  // Its first line is "0 FIRST COUNT". The pid is checked last, in case it has passed to another.
+  const std::string_view rest = trim(trim(map).substr(map.empty() ? 0 : 1));
+  const auto first_id = parse_number<uint32_t>(rest.substr(0, rest.find(' ')));
+  if (!alive() || !trim(map).starts_with("0 ") || !first_id) {
+    return fail(Code::sandbox_lost, "the sandbox's agent has ended");
+  }
+  return FrozenFiles{std::move(changes), std::move(root), *first_id};
+}
+
 Fd Container::kill() const {
   // The pid is checked after it is pinned, so it cannot have passed to another process.
   Fd pidfd = pid > 0 ? open_pidfd(pid).value_or(Fd()) : Fd();

@@ -30,6 +30,9 @@ class Container final : public Instance {
   Result<Fd> connect() const override;
   bool alive() const override;
   bool has_hit_memory_limit() const override { return host_.cgroups.has_hit_memory_limit(name); }
+  std::string reader_name() const override { return name; }
+  Result<FrozenFiles> freeze() const override;
+  void thaw() const override { host_.cgroups.thaw(name); }
   void kill_work() const override { host_.cgroups.kill_work(name); }
   uint64_t cpu_used_us() const override { return host_.cgroups.cpu_used_us(name); }
   std::optional<uint64_t> measure_disk() const override;

@@ -49,6 +49,25 @@ class ContainerBackend final : public Backend {
         exhaustions_(host_->cgroups.count_exhaustions(exhaustion_, 0)),
         warm_pool_(warm_pool) {}
 
+  Task<Result<>> attach_layers(const std::vector<LayerFile>& layers) override {
+    const auto attach = [&]() -> Result<> {
+      for (const LayerFile& layer : layers) {
+        DSEC_CHECK(factory_->roots().attach(layer));
+      }
+      return {};
+    };
+    co_return co_await mounters_.run(attach);
+  }
+
+  Task<Result<KeptLayers>> keep_layers(const std::set<std::string>& names) override {
+    const auto keep = [&] { return factory_->roots().keep_only(names); };
+    co_return co_await mounters_.run(keep);
+  }
+
+  Result<std::vector<Fd>> open_helper_cgroups() const override {
+    return host_->cgroups.open_membership(kHelpersCgroup);
+  }
+
   Task<Result<std::shared_ptr<Instance>>> start(const InstanceSpec& spec) override {
     auto blank = take_blank();
     std::optional<Result<std::shared_ptr<Container>>> started;
@@ -203,6 +222,7 @@ class ContainerBackend final : public Backend {
   std::vector<std::shared_ptr<Container>> adopted_;
   // Last, so that they stop before what they use goes.
   Workers starters_{"dsec-start", worker_count()};
+  Workers mounters_{"dsec-mount", 2};
   Workers cleaners_{"dsec-clean", worker_count()};
 };
 

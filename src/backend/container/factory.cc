@@ -114,6 +114,7 @@ Result<std::shared_ptr<Container>> Factory::activate(Blank blank, const Instance
 }
 
 void Factory::adopt(Container& container) {
+  container.thaw();  // The last server may have died in a snapshot.
   container.cpus = cpus_of(container.pid);
   allotments_.claim(container.slot, container.cpus);
 }

@@ -29,6 +29,8 @@ class Factory {
   // Call RootBuilder::tidy() afterwards, on the same thread.
   Result<std::shared_ptr<Container>> activate(Blank blank, const InstanceSpec& spec);
 
+  RootBuilder& roots() { return *roots_; }
+
   void adopt(Container& container);
   void free(const Container& container);
 

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <ranges>
 #include <thread>
+#include <unordered_set>
 
 #include "os/file.h"
 #include "os/mount.h"
@@ -62,9 +63,18 @@ Fd find_keeper(const std::string& state_directory, const CgroupTree& cgroups) {
   return found;
 }
 
+std::string mount_point_of(std::string_view layer) {
+  return cat(protocol::kKeptLayers, "/", layer);
+}
+
+bool is_mount_point(const std::string& path) {
+  struct statx status{};
+  return statx(AT_FDCWD, path.c_str(), 0, 0, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
 Result<> mount_layer(const LayerFile& layer, const std::string& target, bool loop_devices) {
-  const std::string path = cat(protocol::kKeptState, "/", layer.path);
-  DSEC_TRY(file, open_at(AT_FDCWD, path, O_RDONLY));
+  DSEC_TRY(file, open_at(layer.folder, layer.path, O_RDONLY));
   // A short file would mount without complaint, and give a command EIO later.
   const auto size = static_cast<uint64_t>(lseek(file.get(), 0, SEEK_END));
   if (size != layer.size_bytes) {
@@ -72,8 +82,11 @@ Result<> mount_layer(const LayerFile& layer, const std::string& target, bool loo
   }
   constexpr unsigned long kFlags = MS_RDONLY | MS_NODEV;
   if (!loop_devices) {
-    const auto direct = mount_new("erofs", path, target, kFlags);
-    if (direct || direct.error().os_error != ENOTBLK) {
+    // Without directio the data is cached twice. Worse, a read that is cut short, as by a kill,
+    // leaves zeros in the pages that all sandboxes share.
+    const auto direct =
+        mount_new("erofs", cat("/proc/self/fd/", file.get()), target, kFlags, "directio");
+    if (direct || (direct.error().os_error != ENOTBLK && direct.error().os_error != EINVAL)) {
       return direct;
     }
   }
@@ -83,12 +96,12 @@ Result<> mount_layer(const LayerFile& layer, const std::string& target, bool loo
 
 }  // namespace
 
-std::vector<const LayerFile*> distinct_from_top(const std::vector<LayerFile>& layers) {
+std::vector<std::string_view> distinct_from_top(const std::vector<std::string>& layers) {
   std::unordered_set<std::string_view> seen;
-  std::vector<const LayerFile*> distinct;
-  for (const LayerFile& layer : layers | std::views::reverse) {
-    if (seen.insert(layer.digest).second) {
-      distinct.push_back(&layer);
+  std::vector<std::string_view> distinct;
+  for (const std::string& layer : layers | std::views::reverse) {
+    if (seen.insert(layer).second) {
+      distinct.emplace_back(layer);
     }
   }
   return distinct;
@@ -139,33 +152,45 @@ Result<> RootBuilder::prepare_thread() {
   return {};
 }
 
-Result<std::string> RootBuilder::mounted(const LayerFile& layer) {
-  std::string target = cat(protocol::kKeptLayers, "/", layer.digest);
+Result<> RootBuilder::attach(const LayerFile& layer) {
+  DSEC_CHECK(prepare_thread());
+  const std::string target = mount_point_of(layer.name);
   const std::lock_guard lock(mutex_);
-  if (mounted_.contains(layer.digest)) {
-    return target;
+  if (is_mount_point(target)) {
+    return {};
   }
   DSEC_CHECK(make_directories(AT_FDCWD, target, 0700));
-  struct statx status{};
-  DSEC_SYS(statx(AT_FDCWD, target.c_str(), 0, 0, &status), "stat ", target);
-  if ((status.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0) {
-    if (const auto done = mount_layer(layer, target, loop_devices_); !done) {
-      return fail(Code::internal, "layer ", layer.digest,
-                  " cannot be mounted: ", done.error().message,
-                  "; import the image again, or see \"dsec doctor\"");
-    }
+  if (const auto done = mount_layer(layer, target, loop_devices_); !done) {
+    rmdir(target.c_str());  // An empty folder must never pass for the layer.
+    return fail(Code::internal, "layer ", layer.name, " cannot be mounted: ", done.error().message,
+                "; import the image again, or see \"dsec doctor\"");
   }
-  mounted_.insert(layer.digest);
-  return target;
+  return {};
 }
 
-Result<Fd> RootBuilder::build(const std::vector<LayerFile>& layers, const std::string& folder,
+Result<KeptLayers> RootBuilder::keep_only(const std::set<std::string>& names) {
+  DSEC_CHECK(prepare_thread());
+  DSEC_TRY(folder, open_directory(AT_FDCWD, std::string(protocol::kKeptLayers)));
+  DSEC_TRY(mounted, list_directory(folder.get()));
+  KeptLayers kept;
+  for (std::string& name : mounted) {
+    if (names.contains(name)) {
+      kept.staying.insert(std::move(name));
+      continue;
+    }
+    const std::lock_guard lock(mutex_);
+    umount2(mount_point_of(name).c_str(), MNT_DETACH);
+    kept.removed += rmdir(mount_point_of(name).c_str()) == 0 ? 1 : 0;
+  }
+  return kept;
+}
+
+Result<Fd> RootBuilder::build(const std::vector<std::string>& layers, const std::string& folder,
                               int user_namespace) {
   DSEC_CHECK(prepare_thread());
   std::vector<std::string> sources = {cat(protocol::kKeptState, "/", kSkeleton)};
-  for (const LayerFile* layer : distinct_from_top(layers)) {
-    DSEC_TRY(path, mounted(*layer));
-    sources.push_back(std::move(path));
+  for (const std::string_view layer : distinct_from_top(layers)) {
+    sources.push_back(mount_point_of(layer));
   }
 
   // Before Linux 6.15 a lower layer must be attached somewhere. They all hang from one mount,

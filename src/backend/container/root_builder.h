@@ -3,7 +3,6 @@
 #pragma once
 
 #include <mutex>
-#include <unordered_set>
 
 #include "backend/backend.h"
 #include "backend/container/agent_binary.h"
@@ -18,10 +17,13 @@ class RootBuilder {
                                                    const CgroupTree& cgroups,
                                                    const AgentBinary& agent, bool loop_devices);
 
+  // The calling thread moves into the keeper's namespace for good, here and in build().
+  Result<> attach(const LayerFile& layer);
+  Result<KeptLayers> keep_only(const std::set<std::string>& names);
+
   // Gives a detached overlay whose changes go to `folder`, a path under the state directory.
-  // The calling thread moves into the keeper's namespace for good, and must call tidy() before
-  // it builds again or the container's folder is removed.
-  Result<Fd> build(const std::vector<LayerFile>& layers, const std::string& folder,
+  // The thread must call tidy() before it builds again or the container's folder is removed.
+  Result<Fd> build(const std::vector<std::string>& layers, const std::string& folder,
                    int user_namespace);
 
   // Drops the thread's scratch mounts. It waits for RCU, so it is apart from build().
@@ -29,16 +31,14 @@ class RootBuilder {
 
  private:
   Result<> prepare_thread();
-  Result<std::string> mounted(const LayerFile& layer);
 
   Fd mount_namespace_;
   bool loop_devices_ = false;
   std::mutex mutex_;
-  std::unordered_set<std::string> mounted_;
 };
 
 // The layers that matter, the topmost first. Overlayfs refuses a layer twice, and the higher
 // copy hides all of the lower.
-std::vector<const LayerFile*> distinct_from_top(const std::vector<LayerFile>& layers);
+std::vector<std::string_view> distinct_from_top(const std::vector<std::string>& layers);
 
 }  // namespace dsec::container

@@ -1,0 +1,1 @@
+dsec_folder(cache USES async image agent)

@@ -1,0 +1,269 @@
+#include "cache/fetcher.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace dsec::cache {
+namespace {
+
+constexpr uint64_t kLongestFetch = 4 * kMiB / kChunkBytes;
+
+// The kernel reads again what failed, and a program has many files. They must not all take long.
+constexpr Duration kPatienceWhileDown = 2s;
+
+// A store that answers with the wrong thing will not come round by itself.
+constexpr int kAttemptsOnDamage = 3;
+
+Failure damaged(const Layer& layer, std::string_view how) {
+  return Failure(Error{Code::store_unavailable,
+                       cat("layer ", layer.digest, " in the store is ", how,
+                           "; import its image again to repair it"),
+                       Executed::no, EBADMSG});
+}
+
+}  // namespace
+
+struct Fetcher::Reading {
+  LayerPtr layer;
+  Run run;
+  Answer answer;
+  std::string bytes;
+  Deadline began;
+  Deadline deadline;
+  size_t missing = 0;
+  bool ended = false;
+  std::string last_error;
+};
+
+void Fetcher::configure(const Policy& policy) {
+  const Lock lock(mutex_);
+  patience_ = std::chrono::milliseconds(policy.patience_ms);
+  fetch_chunks_ = std::clamp<uint64_t>(policy.fetch_bytes / kChunkBytes, 1, kLongestFetch);
+}
+
+void Fetcher::read(const LayerPtr& layer, Run run, Answer answer) {
+  const auto reading = std::make_shared<Reading>(layer, run, std::move(answer),
+                                                 std::string(layer->bytes_in(run), '\0'));
+  std::vector<uint64_t> missing(run.size());
+  std::iota(missing.begin(), missing.end(), run.first);
+  while (true) {
+    layer->read(missing, run.first, reading->bytes);
+    if (missing.empty()) {
+      reading->answer(reading->bytes);
+      return;
+    }
+    // A fetch writes before it drops its claim, so under the lock a chunk is in one or in neither.
+    const Lock lock(mutex_);
+    if (std::ranges::none_of(missing, [&](uint64_t chunk) { return layer->is_written(chunk); })) {
+      wait_for(reading, missing);
+      return;
+    }
+  }
+}
+
+void Fetcher::wait_for(const ReadingPtr& reading, const std::vector<uint64_t>& missing) {
+  const CachedLayer& layer = *reading->layer;
+  reading->began = Clock::now();
+  const bool down = reading->began < down_until_.load();
+  reading->deadline = reading->began + (down ? std::min(kPatienceWhileDown, patience_) : patience_);
+  reading->missing = missing.size();
+  waiting_.push_back(reading);
+  trouble_.begin_wait(layer.id, reading->began);
+
+  std::vector<uint64_t> wanted;
+  const uint64_t first = missing.front() / fetch_chunks_ * fetch_chunks_;
+  const uint64_t end = (missing.back() / fetch_chunks_ + 1) * fetch_chunks_;
+  for (uint64_t chunk = first; chunk < std::min(end, layer.chunk_count()); ++chunk) {
+    const bool claimed = claims_.contains({layer.id, chunk});
+    // An earlier fetch may be stuck on a dead connection, though the store is back.
+    if (std::ranges::binary_search(missing, chunk) ? !claimed || down
+                                                   : !claimed && !layer.has(chunk)) {
+      wanted.push_back(chunk);
+    }
+  }
+  for (const uint64_t chunk : missing) {
+    claims_[{layer.id, chunk}].readings.push_back(reading);
+  }
+  for (const Fetch& fetch : claim(reading->layer, wanted)) {
+    urgent_.submit([this, fetch] {
+      // After an outage the queue is full of what nobody waits for any more.
+      if (Clock::now() < down_until_.load() && !still_wanted(fetch, {}, false)) {
+        return;
+      }
+      std::ignore = run_fetch(fetch);
+    });
+  }
+}
+
+std::vector<Fetcher::Fetch> Fetcher::claim(const LayerPtr& layer,
+                                           const std::vector<uint64_t>& chunks) {
+  std::vector<Fetch> fetches;
+  for (const Run run : runs_of(chunks, kLongestFetch)) {
+    fetches.push_back({++fetches_, layer, run});
+    for (uint64_t chunk = run.first; chunk < run.end; ++chunk) {
+      claims_[{layer->id, chunk}].fetch = fetches_;
+    }
+  }
+  return fetches;
+}
+
+void Fetcher::fetch_soon(const LayerPtr& layer, Run run, Urgency urgency) {
+  (urgency == Urgency::stream ? urgent_ : bulk_).submit([this, layer, run] {
+    if (Clock::now() >= down_until_.load()) {
+      std::ignore = fetch_now(layer, run);
+    }
+  });
+}
+
+// Chunks are claimed only now, so a read never waits for a fetch that is still in a queue.
+Result<uint64_t> Fetcher::fetch_now(const LayerPtr& layer, Run run) {
+  uint64_t bytes = 0;
+  while (true) {
+    Lock lock(mutex_);
+    const auto is_wanted = [&](uint64_t chunk) {
+      return !layer->has(chunk) && !claims_.contains({layer->id, chunk});
+    };
+    while (run.first < run.end && !is_wanted(run.first)) {
+      ++run.first;
+    }
+    std::vector<uint64_t> chunks;
+    while (run.first < run.end && is_wanted(run.first) && chunks.size() < kLongestFetch) {
+      chunks.push_back(run.first++);
+    }
+    if (chunks.empty()) {
+      return bytes;
+    }
+    const Fetch fetch = claim(layer, chunks).front();
+    lock.unlock();
+    DSEC_CHECK(run_fetch(fetch));
+    bytes += layer->bytes_in(fetch.run);
+  }
+}
+
+Result<> Fetcher::run_fetch(Fetch fetch) {
+  for (int attempts = 1;; ++attempts) {
+    auto done = attempt(fetch);
+    if (done) {
+      return done;
+    }
+    const bool hopeless = done.error().os_error == EBADMSG && attempts >= kAttemptsOnDamage;
+    const auto rest = still_wanted(fetch, done.error(), hopeless);
+    if (!rest) {
+      return done;
+    }
+    fetch.run = *rest;
+    std::this_thread::sleep_for(std::min(attempts * attempts * 25ms, 500ms));
+  }
+}
+
+// Whatever is right is used, so a bad chunk fails only the reads that need it.
+Result<> Fetcher::attempt(const Fetch& fetch) {
+  CachedLayer& layer = *fetch.layer;
+  const Run run = fetch.run;
+  std::string buffer(layer.bytes_in(run), '\0');
+  const auto count = origin_.read(layer.layer, run.first * kChunkBytes, buffer);
+  if (!count) {
+    return count.error().code == Code::not_found ? damaged(layer.layer, "missing")
+                                                 : Failure(count.error());
+  }
+  const std::string_view bytes = buffer;
+  std::vector<uint64_t> right;
+  for (uint64_t chunk = run.first; chunk < run.end; ++chunk) {
+    if (layer.index.matches(chunk, bytes.substr((chunk - run.first) * kChunkBytes, kChunkBytes))) {
+      right.push_back(chunk);
+    }
+  }
+  for (const Run part : runs_of(right, kLongestFetch)) {
+    const auto piece = bytes.substr((part.first - run.first) * kChunkBytes, layer.bytes_in(part));
+    shelf_.keep(layer, part.first, piece);  // With a full disk, reads go on from memory.
+    deliver(layer, part, piece);
+  }
+  if (right.size() == run.size()) {
+    return {};
+  }
+  origin_.reopen(layer.layer);
+  return damaged(layer.layer, *count < buffer.size() ? "truncated" : "corrupt");
+}
+
+void Fetcher::deliver(const CachedLayer& layer, Run run, std::string_view bytes) {
+  std::vector<ReadingPtr> complete;
+  Lock lock(mutex_);
+  down_until_ = Deadline();
+  for (uint64_t chunk = run.first; chunk < run.end; ++chunk) {
+    const auto claim = claims_.extract({layer.id, chunk});
+    if (claim.empty()) {
+      continue;
+    }
+    for (const ReadingPtr& reading : claim.mapped().readings) {
+      if (reading->ended) {
+        continue;
+      }
+      bytes.copy(&reading->bytes[(chunk - reading->run.first) * kChunkBytes], kChunkBytes,
+                 (chunk - run.first) * kChunkBytes);
+      if (--reading->missing == 0) {
+        reading->ended = true;
+        complete.push_back(reading);
+      }
+    }
+  }
+  lock.unlock();
+  for (const ReadingPtr& reading : complete) {
+    finish(*reading, reading->bytes);
+  }
+}
+
+// Drops the fetch's claims on chunks that nobody waits for, and gives the span of the rest.
+std::optional<Run> Fetcher::still_wanted(const Fetch& fetch, const Error& error, bool give_up) {
+  std::optional<Run> rest;
+  std::vector<ReadingPtr> failed;
+  Lock lock(mutex_);
+  for (uint64_t chunk = fetch.run.first; chunk < fetch.run.end; ++chunk) {
+    const auto claim = claims_.find({fetch.layer->id, chunk});
+    if (claim == claims_.end() || claim->second.fetch != fetch.number) {
+      continue;
+    }
+    std::erase_if(claim->second.readings, [&](const ReadingPtr& reading) {
+      reading->last_error = error.message;
+      if (give_up && !std::exchange(reading->ended, true)) {
+        failed.push_back(reading);
+      }
+      return reading->ended;
+    });
+    if (claim->second.readings.empty()) {
+      claims_.erase(claim);
+    } else {
+      rest = Run{rest ? rest->first : chunk, chunk + 1};
+    }
+  }
+  lock.unlock();
+  for (const ReadingPtr& reading : failed) {
+    finish(*reading, Failure(error));
+  }
+  return rest;
+}
+
+void Fetcher::expire() {
+  std::vector<std::pair<ReadingPtr, std::string>> late;
+  Lock lock(mutex_);
+  const Deadline now = Clock::now();
+  waiting_.remove_if([&](const ReadingPtr& reading) {
+    if (now >= reading->deadline && !std::exchange(reading->ended, true)) {
+      late.emplace_back(reading, reading->last_error);
+      down_until_ = now + std::max<Duration>(patience_, 2 * kPatienceWhileDown);
+    }
+    return reading->ended;
+  });
+  lock.unlock();
+  for (const auto& [reading, error] : late) {
+    finish(*reading, fail(Code::store_unavailable,
+                          error.empty() ? "the store does not answer" : error.c_str()));
+  }
+}
+
+void Fetcher::finish(Reading& reading, const Result<std::string_view>& result) {
+  trouble_.end_wait(reading.layer->id, reading.began, Clock::now());
+  reading.answer(result);
+  reading.bytes = std::string();
+}
+
+}  // namespace dsec::cache

@@ -1,0 +1,118 @@
+#include "cache/supervisor.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "base/crypto.h"
+#include "base/log.h"
+#include "cache/fuse_files.h"
+#include "cache/worker.h"
+#include "os/file.h"
+#include "os/process.h"
+
+namespace dsec::cache {
+namespace {
+
+void prepare_process(int folder) {
+  prctl(PR_SET_NAME, "dsec-cache");
+  std::signal(SIGPIPE, SIG_IGN);
+  // Every sandbox on the node depends on it. Some containers forbid this.
+  std::ignore = write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
+  mallopt(M_ARENA_MAX, 4);
+  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
+  if (const auto log = open_at(folder, "log", O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600)) {
+    dup2(log->get(), STDERR_FILENO);
+  }
+}
+
+Result<Fd> file_in_memory(const char* name, std::string_view bytes) {
+  DSEC_TRY(file, own_fd(memfd_create(name, MFD_CLOEXEC), "make a file in memory"));
+  DSEC_CHECK(write_all(file.get(), bytes));
+  return std::move(file);
+}
+
+// Gives its wait status.
+Result<int> run_one_worker(const Inheritance& inheritance) {
+  const pid_t supervisor = getpid();
+  const pid_t pid = fork();
+  DSEC_SYS(pid, "start the cache's worker");
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() == supervisor) {
+      log_warning("the cache cannot start: ", run_worker(inheritance).error().message);
+    }
+    _exit(0);
+  }
+  int status = 0;
+  DSEC_SYS(TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)), "wait for the cache's worker");
+  return status;
+}
+
+// A worker that exits with 0 has found that no other could do better.
+Result<> keep_a_worker(Inheritance& inheritance, int device) {
+  while (true) {
+    DSEC_TRY(clone, clone_fuse_device(device));
+    inheritance.fuse_device = clone.get();
+    const Deadline began = Clock::now();
+    DSEC_TRY(status, run_one_worker(inheritance));
+    if (status == 0) {
+      return {};
+    }
+    log_warning("the cache's worker ended with status ", status, "; starting another");
+    // A request that kills each worker must fail in the end. Closing the clone fails them all, so
+    // that comes after the failure is on record.
+    const bool again = inheritance.after_crash && Clock::now() < began + 2s;
+    const bool resent = !again && resend_fuse_requests(device);
+    Pulse& pulse = inheritance.pulse;
+    if (!resent || pulse.last_wait == Pulse::kNow) {
+      pulse.last_failure = ticks(Clock::now());
+      pulse.last_wait = pulse.last_failure.load();
+    }
+    inheritance.after_crash = true;
+    std::this_thread::sleep_for(again ? 200ms : 0ms);
+  }
+}
+
+Result<> supervise(Fd& control) {
+  DSEC_TRY(envelope, protocol::receive_envelope(control.get(), after(30s)));
+  if (!wire::holds<Configure>(envelope.frame) || envelope.fds.size() != 1) {
+    return fail(Code::invalid_request, "only \"dsec serve\" starts this process");
+  }
+  const int folder = envelope.fds[0].get();
+  prepare_process(folder);
+  DSEC_TRY(mount, mount_fuse());
+  DSEC_TRY(settings, file_in_memory("settings", envelope.frame.payload));
+  DSEC_TRY(pulse_file, file_in_memory("pulse", std::string(4 * kKiB, '\0')));
+  DSEC_TRY(pulse, Mapping::of(pulse_file.get(), sizeof(Pulse), PROT_READ | PROT_WRITE));
+  DSEC_TRY(self, open_pidfd(getpid()));
+  unlinkat(folder, std::string(kSocket).c_str(), 0);
+  DSEC_TRY(listener, listen_for_packets(cat("/proc/self/fd/", folder, '/', kSocket)));
+  DSEC_CHECK(protocol::report(control.get(), {}));
+  control.reset();
+
+  Inheritance inheritance{.instance = random_hex(4),
+                          .folder = folder,
+                          .listener = listener.get(),
+                          .settings = settings.get(),
+                          .ready_fds = {mount.root.get(), pulse_file.get(), self.get()},
+                          .pulse = *reinterpret_cast<Pulse*>(pulse.data())};
+  return keep_a_worker(inheritance, mount.device.get());
+}
+
+}  // namespace
+
+int run_supervisor() {
+  Fd control(kDaemonControlFd);
+  const auto ended = supervise(control);
+  if (!ended) {
+    std::ignore = protocol::report(control.get(), ended);
+    log_warning("the cache has stopped: ", ended.error().message);
+  }
+  return 1;
+}
+
+}  // namespace dsec::cache

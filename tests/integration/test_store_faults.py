@@ -1,0 +1,252 @@
+"""A store that is down, slow, truncated or corrupt gives store_unavailable, never wrong bytes."""
+
+import os
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from harness import wait_until
+from harness.small_image import checksum_line, content, make_root
+
+SIZE = 1 << 20
+FILES = dict.fromkeys(["a", "b", "c", "d"], SIZE)
+QUICK = "cache.patience_s = 1\ncache.prefetch = false\n"
+
+
+@pytest.fixture
+def start_task(start_server, tmp_path):
+    """A server with the image `task`, and a sandbox that has read its programs but no data."""
+
+    def start(store, config=QUICK, env=None):
+        server = start_server(f'store = "{store}"\n{config}', base=False, env=env)
+        server.import_image(make_root(tmp_path / "root", **FILES), "task")
+        sandbox = server.create("task")
+        sandbox.output("cat /usr/bin/* /usr/lib/*/* >/dev/null")
+        return server, sandbox
+
+    return start
+
+
+def is_data(request):
+    return ".erofs" in request.target
+
+
+def assert_void(answer, words=""):
+    error = answer.error(503, "store_unavailable", fault="platform")
+    assert (error["fault"], error["executed"], error["retryable"]) == ("platform", "yes", False)
+    assert words in error["message"]
+
+
+def assert_reads(sandbox, name):
+    assert sandbox.output(f"sha256sum /data/{name}") == checksum_line(name, SIZE)
+
+
+@pytest.mark.parametrize("fault", ["refuse", "hang", "answer", "cut_bodies", "flip_bytes"])
+def test_an_s3_fault_voids_the_command_and_work_goes_on(seaweedfs, s3_proxy, start_task, fault):
+    _, sandbox = start_task(seaweedfs.url(), env=s3_proxy.env)
+    getattr(s3_proxy, fault)(when=is_data)
+    command = "echo ran >>/count; cat /data/a >/copy; true"
+    assert_void(sandbox.try_run(command, step="s"))
+    s3_proxy.heal()
+
+    assert_void(sandbox.try_run(command, step="s"))
+    assert sandbox.output("cat /count") == "ran\n"
+    assert content("a", SIZE).startswith(sandbox.read("/copy"))
+    assert_reads(sandbox, "a")
+
+
+def test_passing_faults_are_retried_unseen(seaweedfs, s3_proxy, start_task):
+    _, sandbox = start_task(seaweedfs.url(), "cache.prefetch = false", s3_proxy.env)
+    faults = [s3_proxy.refuse, s3_proxy.answer, s3_proxy.cut_bodies, s3_proxy.flip_bytes]
+    for name, fault in zip(FILES, faults, strict=True):
+        fault(when=is_data, times=2)
+        assert_reads(sandbox, name)
+
+
+@pytest.mark.parametrize("fault", ["fail", "hang", "close"])
+def test_a_file_systems_fault_voids_the_command_and_work_goes_on(mount_3fs, start_task, fault):
+    mount = mount_3fs()
+    server, sandbox = start_task(mount.path / "dsec")
+    getattr(mount, fault)()
+    assert_void(sandbox.try_run("cat /data/a >/dev/null"))
+    assert server.post("/v1/sandboxes", {"image": "new"}).error(
+        503, "store_unavailable", fault="platform"
+    )["retryable"]
+    server.restart()
+    assert sandbox.output("echo cached") == "cached\n"
+
+    mount.mount() if fault == "close" else mount.heal()
+    assert_reads(sandbox, "a")
+    assert_reads(server.create("task"), "b")
+
+
+@pytest.mark.parametrize("config", [QUICK, QUICK + "container.loop_devices = true"])
+@pytest.mark.parametrize("damage", ["corrupt", "truncated"])
+def test_damage_fails_only_its_readers_until_an_import_repairs_it(
+    start_task, tmp_path, damage, config
+):
+    server, sandbox = start_task(tmp_path / "store", config)
+    [layer] = (tmp_path / "store").glob("layers/*/*.erofs")
+    place = layer.read_bytes().index(content("c", SIZE)) + SIZE // 2
+    with layer.open("r+b") as file:
+        file.seek(place)
+        file.write(bytes(100)) if damage == "corrupt" else file.truncate()
+
+    assert_void(sandbox.try_run("sha256sum /data/c"), damage)
+    assert_void(sandbox.try_run("echo more >>/data/c"), damage)
+    folder = server.send("GET", f"{sandbox.route}/folders", query={"path": "/data", "step": "t"})
+    assert server.receive(folder).error(503, "store_unavailable", fault="platform")["retryable"]
+    server.get(f"{sandbox.route}/files", path="/data/c", step="r").error(
+        503, "store_unavailable", fault="platform"
+    )
+    assert_reads(sandbox, "a")
+    assert len(server.finish("/v1/images/verify", name="task")["problems"]) == 1
+
+    server.import_image(tmp_path / "root", "task")
+    assert sandbox.read("/data/c", step="r") == content("c", SIZE)
+
+
+def test_a_truncated_layer_or_corrupt_index_fails_the_create(start_server, start_task, tmp_path):
+    start_task(tmp_path / "store")
+    for pattern in ("*.index", "*.erofs"):
+        [path] = (tmp_path / "store").glob(f"layers/*/{pattern}")
+        whole = path.read_bytes()
+        path.write_bytes(whole[:-9])
+        cold = start_server(f'store = "{tmp_path}/store"', base=False)
+        cold.post("/v1/sandboxes", {"image": "task"}).error(
+            503, "store_unavailable", fault="platform"
+        )
+        path.write_bytes(whole)
+        assert_reads(cold.create("task"), "a")
+
+
+def test_a_failed_read_spares_other_sandboxes_but_not_its_own_next_command(start_task, tmp_path):
+    server, sandbox = start_task(tmp_path / "store")
+    bystander = server.create("task")
+    waiting = bystander.begin(": >/began; until [ -e /end ]; do sleep .01; done; exit 3")
+    bystander.wait_for("test -e /began")
+    [layer] = (tmp_path / "store").glob("layers/*/*.erofs")
+    layer.chmod(0o600)
+    os.truncate(layer, 0)
+
+    process = sandbox.start("cat /data/a")
+    assert list(sandbox.events(process))[-1]["error"]["code"] == "store_unavailable"
+    assert sandbox.output("echo fine") == "fine\n"
+    sandbox.start("cat /data/b; : >/failed")
+    wait_until(lambda: list(server.state_dir.glob("containers/live/*/upper/failed")), "the read")
+    assert_void(sandbox.try_run("true"))
+    assert sandbox.output("echo fine") == "fine\n"
+
+    bystander.output(": >/end")
+    assert server.receive(waiting).expect(200).json()["exit_code"] == 3
+
+
+def test_a_slow_store_is_not_the_commands_timeout(seaweedfs, s3_proxy, start_task):
+    _, sandbox = start_task(seaweedfs.url(), "cache.prefetch = false", s3_proxy.env)
+    s3_proxy.slow(0.3, when=is_data)
+    assert_void(sandbox.try_run("cat /data/a /data/b >/dev/null", timeout_s=0.5), "waited")
+    assert_void(sandbox.try_run("timeout .5 cat /data/c /data/d >/dev/null"), "waited")
+    assert_reads(sandbox, "a")
+    s3_proxy.heal()
+    sandbox.output("cat /data/* >/dev/null")
+    assert sandbox.run("sleep 9", timeout_s=0.3)["outcome"] == "timed_out"
+
+
+def test_a_command_waits_out_an_outage_and_a_restart(seaweedfs, s3_proxy, start_task):
+    server, sandbox = start_task(seaweedfs.url(), "cache.prefetch = false", s3_proxy.env)
+    s3_proxy.hang()
+    first = sandbox.begin("sha256sum /data/a", step="s")
+    wait_until(
+        lambda: any(map(is_data, s3_proxy.log[-s3_proxy.hung :])) and s3_proxy.hung, "a read"
+    )
+    server.restart()
+    first.close()
+    s3_proxy.heal()
+    assert sandbox.output("sha256sum /data/a", step="s") == checksum_line("a", SIZE)
+
+
+def test_a_fault_while_the_server_is_down_still_voids_the_command(seaweedfs, s3_proxy, start_task):
+    server, sandbox = start_task(seaweedfs.url(), env=s3_proxy.env)
+    s3_proxy.hang(when=is_data)
+    command = "cat /data/a >/dev/null; : >/ended"
+    first = sandbox.begin(command, step="s")
+    wait_until(lambda: s3_proxy.hung, "a read")
+    server.kill()
+    first.close()
+    wait_until(lambda: list(server.state_dir.glob("containers/live/*/upper/ended")), "its end")
+    s3_proxy.heal()
+    server.start()
+    assert_void(sandbox.try_run(command, step="s"))
+
+
+def test_a_pinned_image_starts_while_the_store_is_down(seaweedfs, s3_proxy, start_task):
+    server, sandbox = start_task(seaweedfs.url(), env=s3_proxy.env)
+    s3_proxy.refuse()
+    wait_until(lambda: server.post("/v1/sandboxes", {"image": "task"}).status == 503, "the lease")
+    pinned = server.create(f"task@{sandbox.created['image_digest']}")
+    assert pinned.output("echo up") == "up\n"
+    s3_proxy.heal()
+
+
+def test_a_crashed_worker_is_replaced_under_live_sandboxes(seaweedfs, s3_proxy, start_task):
+    server, sandbox = start_task(seaweedfs.url(), "cache.prefetch = false", s3_proxy.env)
+    s3_proxy.hang(when=is_data)
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(sandbox.try_run, "sha256sum /data/a")
+        wait_until(lambda: s3_proxy.hung, "a read")
+        os.kill(server.cache_processes()[1], signal.SIGKILL)
+        s3_proxy.heal()
+        assert_void(reading.result(), "crashed")
+    assert_reads(sandbox, "a")
+    assert_reads(server.create("task"), "b")
+
+
+@pytest.mark.parametrize("server_is_up", [True, False])
+def test_sandboxes_are_lost_with_the_whole_cache_and_new_ones_work(
+    start_task, tmp_path, server_is_up
+):
+    server, sandbox = start_task(tmp_path / "store")
+    if not server_is_up:
+        server.kill()
+    os.kill(server.cache_processes()[0], signal.SIGKILL)
+    if not server_is_up:
+        wait_until(lambda: not server.cache_processes(), "the cache to end")
+        server.start()
+    wait_until(lambda: sandbox.describe()["state"] == "lost", "the loss")
+    wait_until(lambda: server.post("/v1/sandboxes", {"image": "task"}).status == 201, "a new cache")
+    assert_reads(server.create("task"), "a")
+
+
+@pytest.fixture
+def small_disk(mounts, tmp_path):
+    def mount(path, size):
+        path.mkdir(parents=True, exist_ok=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={size}", "full", path], check=True)
+        mounts.callback(subprocess.run, ["umount", "--quiet", "--lazy", path])
+        return path
+
+    return mount
+
+
+def test_a_full_store_says_so_and_keeps_nothing(small_disk, start_server, tmp_path):
+    store = small_disk(tmp_path / "store", "2m")
+    server = start_server(f'store = "{store}"', base=False)
+    source = str(make_root(tmp_path / "root"))
+    error = server.last_event("/v1/images", source=source, name="task")["error"]
+    assert error["fault"] == "platform" and "No space left" in error["message"]
+    assert [path.name for path in store.rglob("*") if path.is_file()] == ["dsec-store"]
+
+
+def test_reads_go_on_when_the_caches_disk_is_full(small_disk, start_server, tmp_path):
+    server = start_server(f'store = "{tmp_path}/store"', base=False)
+    server.import_image(make_root(tmp_path / "root", **FILES), "task")
+    server.down()
+    disk = small_disk(server.state_dir / "cache", "1m")
+    server.start()
+    try:
+        assert_reads(server.create("task"), "a")
+        error = server.last_event("/v1/images/warm", name="task", all=True)["error"]
+        assert error["code"] == "node_exhausted" and "free some" in error["message"]
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
