@@ -118,15 +118,29 @@ def sandbox(server):
     return server.create()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def starting_seaweedfs(request, tmp_path_factory):
+    """If any test will need SeaweedFS, it starts now, and gets ready while earlier tests run."""
+    if not find_weed() or all("seaweedfs" not in t.fixturenames for t in request.session.items):
+        yield None
+        return
+    folder = tmp_path_factory.mktemp("seaweedfs")
+    with SeaweedFS(folder, wait=False) as server:
+        yield server
+    shutil.rmtree(folder)
+
+
 @pytest.fixture(scope="session")
-def seaweedfs(tmp_path_factory):
+def seaweedfs(starting_seaweedfs, tmp_path_factory):
     """The one `SeaweedFS`. Give dsec its `env`, and take a prefix of your own with `url()`."""
     if not find_weed():
         pytest.skip("SeaweedFS is not installed; `make tools` installs it with micromamba")
-    folder = tmp_path_factory.mktemp("seaweedfs")
-    with SeaweedFS(folder) as server:
-        yield server
-    shutil.rmtree(folder)
+    if starting_seaweedfs:
+        starting_seaweedfs.wait_until_ready()
+        yield starting_seaweedfs
+    else:  # A test has asked for it by name, while running.
+        with SeaweedFS(tmp_path_factory.mktemp("seaweedfs")) as server:
+            yield server
 
 
 @pytest.fixture

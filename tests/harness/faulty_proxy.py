@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import socket
+import ssl
 import struct
 import threading
 import time
@@ -39,7 +40,7 @@ class FaultyProxy:
     `times=`, the number of requests to spoil.
     """
 
-    def __init__(self, upstream: str) -> None:
+    def __init__(self, upstream: str, tls: ssl.SSLContext | None = None) -> None:
         self.upstream = urlsplit(upstream).netloc
         self.log: list[Request] = []
         self.connections = 0
@@ -50,7 +51,9 @@ class FaultyProxy:
         self._changed = threading.Condition()
         self._server = _Server(("127.0.0.1", 0), _Relay)
         self._server.proxy = self
-        self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         self.env = {"AWS_ENDPOINT_URL": self.endpoint, "AWS_ENDPOINT_URL_S3": self.endpoint}
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 

@@ -32,6 +32,9 @@ class LinkAnswersLost(ImitationFolder):
 
 class RenamesCopy(ImitationFolder):
     def rename(self, source: bytes, target: bytes) -> None:
+        if not os.path.exists(target):
+            super().rename(source, target)
+            return
         content = Path(os.fsdecode(source)).read_bytes()
         with open(target, "wb", buffering=0) as copy:
             copy.write(content[: len(content) // 2])
@@ -57,6 +60,11 @@ class ListingsCached(ImitationFolder):
     @cache  # noqa: B019 - A process has one folder.
     def listing(self, node: int) -> list[tuple[bytes, int, int]]:
         return super().listing(node)
+
+
+class ListingsCut(ImitationFolder):
+    def listing(self, node: int) -> list[tuple[bytes, int, int]]:
+        return super().listing(node)[:32]
 
 
 class ListingsUntyped(ImitationFolder):
@@ -98,6 +106,7 @@ DEFECTS: dict[str, type[ImitationFolder]] = {
     "renames_keep_the_old": RenamesKeepTheOld,
     "deletes_ignored": DeletesIgnored,
     "listings_cached": ListingsCached,
+    "listings_cut": ListingsCut,
     "listings_untyped": ListingsUntyped,
     "misses_cached": MissesCached,
     "lengths_rounded": LengthsRounded,

@@ -22,6 +22,8 @@ from .server import REPOSITORY
 from .waiting import wait_until
 
 REGION = "us-east-1"
+# By default a bucket takes seven volumes at once.
+ONE_VOLUME = {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}
 
 
 def find_weed() -> str | None:
@@ -38,12 +40,15 @@ def _free_ports(count: int) -> list[int]:
 class SeaweedFS:
     """Keeps its data in `folder`. It starts with one bucket, `bucket`.
 
+    A new master holds up writes for its first 15 s. With `wait=False`, do other work meanwhile,
+    and then call `wait_until_ready`.
+
     A `path` below is "BUCKET/KEY".
     """
 
     bucket = "dsec"
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, wait: bool = True) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self._sockets = Path(tempfile.mkdtemp(prefix="weed-"))  # Their paths must be short.
@@ -65,8 +70,14 @@ class SeaweedFS:
             "no_proxy": "127.0.0.1",
         }
         self._server = self._start_server()
+        if wait:
+            self.wait_until_ready()
+
+    def wait_until_ready(self) -> None:
         try:
             wait_until(self._takes_objects, "SeaweedFS to start")
+            self.write(f"{self.bucket}/ready", b"again")  # Only the first write is not held up.
+            self.delete(f"{self.bucket}/ready")
         except BaseException:
             self.close()
             raise
@@ -94,7 +105,7 @@ class SeaweedFS:
             return subprocess.Popen(
                 [weed, "-logtostderr", command, *arguments],
                 cwd=self._folder,
-                env={"PATH": os.environ["PATH"], "HOME": str(self._folder)},
+                env={"PATH": os.environ["PATH"], "HOME": str(self._folder)} | ONE_VOLUME,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -129,12 +140,9 @@ class SeaweedFS:
         assert self._server.poll() is None, (self._folder / "server.log").read_text()[-4000:]
         try:
             self.request("PUT", self.bucket)
-            if self.request("PUT", f"{self.bucket}/ready", b"ready")[0] != 200:
-                return False
+            return self.request("PUT", f"{self.bucket}/ready", b"ready")[0] == 200
         except OSError:
             return False
-        self.delete(f"{self.bucket}/ready")
-        return True
 
     def request(
         self, method: str, path: str, body: bytes = b"", query: dict[str, str] | None = None
@@ -214,6 +222,7 @@ class SeaweedFS:
             "dir": path,
             "cacheDir": self._folder / name,
             "cacheCapacityMB": 0,
+            "collection": self.bucket,  # Its volume exists.
             "localSocket": self._sockets / name,
         }
         client = self._launch("mount", flags)

@@ -55,8 +55,9 @@ Result<> try_whole_objects(const Views& views) {
 }
 
 Result<> try_exclusive_create(const Views& views) {
-  constexpr size_t kRacers = 8;
-  for (int round = 0; round < 10; ++round) {
+  constexpr size_t kRacers = 4;
+  const Deadline enough = after(2s);  // Some servers make each loser wait a second.
+  for (int round = 0; round < 20 && Clock::now() < enough; ++round) {
     const std::string key = cat("exclusive/", round);
     std::atomic<size_t> winners = 0;
     std::atomic<size_t> winner = 0;
