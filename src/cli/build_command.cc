@@ -9,9 +9,11 @@
 #include "cli/file_stream.h"
 #include "cli/image_calls.h"
 #include "cli/interrupts.h"
+#include "cli/tar.h"
 #include "image/image_store.h"
 #include "image/reference.h"
 #include "os/file.h"
+#include "os/tree.h"
 
 namespace dsec::cli {
 namespace {
@@ -129,11 +131,14 @@ class Build {
 
   Result<> copy_image(const std::string& reference, const std::string& local_name) {
     notify("copying it into the build cache");
-    const std::string archive = storage_.work_path("parent.tar");
+    // buildah names an archive's image as the server does, and a folder's after its path. Either
+    // could be a name that it refuses, or one that a later FROM means for a registry.
+    const std::string layout = "dsec-exported-parent";
+    DSEC_TRY(folder, ensure_directory(AT_FDCWD, storage_.work_path(layout), 0700));
     DSEC_CHECK(open_export(api_, reference));
-    DSEC_CHECK(receive_as(api_, archive));
-    DSEC_TRY(id, storage_.ask_buildah({"pull", "-q", "oci-archive:" + archive}, api_.interrupt()));
-    unlink(archive.c_str());
+    DSEC_CHECK(unpack_folder([&] { return api_.read_some(); }, folder.get(), [](const auto&) {}));
+    DSEC_TRY(id, storage_.ask_buildah({"pull", "-q", "oci:" + layout}, api_.interrupt()));
+    DSEC_CHECK(remove_tree(AT_FDCWD, storage_.work_path(layout)));
     DSEC_CHECK(storage_.buildah({"tag", id, local_name}, api_.interrupt()));
     return {};
   }

@@ -139,7 +139,8 @@ Result<std::string> BuildStorage::capture(std::vector<std::string> argv, Errors 
   DSEC_TRY(output, own_fd(memfd_create("output", MFD_CLOEXEC), "make a memfd"));
   DSEC_TRY(nowhere, open_at(AT_FDCWD, "/dev/null", O_WRONLY));
   const int error_stream = errors == Errors::shown ? STDERR_FILENO : nowhere.get();
-  DSEC_CHECK(run({std::move(argv), work_path("tmp"), output.get(), error_stream}, interrupt));
+  DSEC_CHECK(run({std::move(argv), work_path("tmp"), output.get(), error_stream, work_path("")},
+                 interrupt));
   DSEC_SYS(lseek(output.get(), 0, SEEK_SET), "read a program's output");
   DSEC_TRY(text, read_all(output.get(), kMiB));
   return std::string(trim(text));

@@ -24,7 +24,7 @@ class BuildStorage {
   // Shows its output, and fails unless it exits with 0.
   Result<> buildah(std::vector<std::string> arguments, int interrupt) const;
 
-  // Gives its standard output instead.
+  // Gives its standard output instead, and starts it in the folder of work_path().
   Result<std::string> ask_buildah(std::vector<std::string> arguments, int interrupt) const;
 
   bool has_image(const std::string& name) const;

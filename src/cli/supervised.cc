@@ -124,6 +124,7 @@ void end_descendants() {
 Result<int> supervise(const SupervisedProgram& program, int lifeline) {
   // Out of the terminal's reach: the caller decides what Ctrl-C means.
   DSEC_SYS(setsid(), "leave the terminal");
+  DSEC_SYS(chdir(program.folder.c_str()), "enter ", program.folder);
   DSEC_SYS(prctl(PR_SET_CHILD_SUBREAPER, 1), "adopt orphans");
   DSEC_TRY(exits, catch_signals({SIGCHLD}));
   const pid_t child = fork();

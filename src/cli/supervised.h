@@ -14,6 +14,7 @@ struct SupervisedProgram {
   std::string temporary_folder;   // Its TMPDIR.
   int output = STDERR_FILENO;
   int errors = STDERR_FILENO;
+  std::string folder = ".";  // Where it starts.
 };
 
 constexpr int kProgramMissing = 127;

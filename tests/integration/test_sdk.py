@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
-from harness import wait_until
+from harness import oci, wait_until
 from harness.server import REPOSITORY
 from libdsec import DSecClient, DSecContainerRunArgs, DSecWarning, RequestError, SyncDSecClient
 
@@ -203,6 +203,33 @@ def test_an_image_is_imported_with_progress_and_forgotten(client, tmp_path):
     assert events and all(event.stage for event in events)
     client.delete_image("sdk-tiny")
     assert image not in client.list_images()
+
+
+def test_layers_and_a_snapshot_make_an_image_that_survives_an_export(start_server, tmp_path):
+    server = start_server(f'store = "{tmp_path}/store"', base=False)
+    client = SyncDSecClient(server.url, server.api_key)
+    client.import_image(
+        oci.write_image(tmp_path / "small", [oci.bash_layer()]), "small", upload=True
+    )
+    (tmp_path / "tools.tar").write_bytes(oci.layer({"tool": b"v1"}))
+    layer = client.import_layer(tmp_path / "tools.tar", "tools", at="/opt")
+    with client.run_container(DSecContainerRunArgs("small", layers=["tools"])) as box:
+        box.run_shell(": >/x-kept >/x-answer")
+        made = box.snapshot("task", exclude=["/x-a*"], step="snapshot")
+        assert box.snapshot("task", exclude=["/x-a*"], step="snapshot").replayed
+    details = client.inspect_image("task")
+    assert (details.digest, details.layers[1].digest) == (made.digest, layer.layer_digests[0])
+    assert client.verify_image("task") == []
+    assert client.warm_image("task", all=True).cached_bytes > 0
+    assert client.store_status().cache.used_bytes > 0
+
+    client.export_image("task", tmp_path / "task.tar")
+    client.import_image(tmp_path / "task.tar", "again")
+    with client.run_container("again") as box:
+        assert box.run_shell("echo $(</opt/tool) /x-*").stdout == "v1 /x-kept\n"
+    (tmp_path / "tools.tar").write_bytes(oci.layer({"tool": b"v2"}))
+    client.delete_image(client.import_layer(tmp_path / "tools.tar", "unused").name)
+    assert client.gc(dry_run=True).removed_layers == 1
 
 
 def test_a_sandbox_works_in_another_process(box):

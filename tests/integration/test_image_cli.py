@@ -1,0 +1,247 @@
+"""The commands for layers, snapshots, images and the store."""
+
+import contextlib
+import io
+import json
+import os
+import signal
+import socket
+import subprocess
+import tarfile
+import threading
+
+import pytest
+from harness import Server, binary, oci, run_dsec, wait_until
+from libdsec import SyncDSecClient
+from sdk.mock_server import MockServer, after, error, reply, stream
+
+
+@pytest.fixture(scope="module")
+def server(root, tmp_path_factory):
+    """A server of this file's own, with the image `small`."""
+    source = oci.write_image(tmp_path_factory.mktemp("small"), [oci.bash_layer()], Env=["A=1"])
+    with contextlib.closing(Server()) as server:
+        server.start()
+        server.import_image(source, "small")
+        yield server
+
+
+@pytest.fixture
+def mock(dsec_binary):
+    with contextlib.closing(MockServer()) as mock:
+        mock.env = {"DSEC_URL": mock.url, "DSEC_API_KEY": "key"}
+        yield mock
+
+
+def output(server, *arguments, **options):
+    done = server.cli(*arguments, **{"input": ""} | options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def bash(server, image, script, *flags):
+    return output(server, "run", image, *flags, "--", "bash", "-c", script)
+
+
+def digest(reference):
+    return reference.strip().partition("@")[2]
+
+
+def test_layers_are_imported_stacked_listed_and_removed(server, tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/version").write_text("1")
+    (tmp_path / "update.tar").write_bytes(oci.layer({"opt/version": b"2"}))
+    output(server, "layer", "import", "tools", "tools", "--at", "/opt", cwd=tmp_path)
+    output(server, "layer", "import", "update.tar", "update", cwd=tmp_path)
+    show = "echo $(</opt/version)"
+    assert bash(server, "small", show, "--layer", "tools", "--layer", "update") == "2\n"
+    assert bash(server, "small", show, "--layer", "update", "--layer", "tools") == "1\n"
+
+    listed = {layer["name"] for layer in json.loads(output(server, "layer", "ls", "--json"))}
+    assert listed >= {"tools", "update"} and "small" not in listed
+    kinds = dict(line.split()[:2] for line in output(server, "image", "ls").splitlines())
+    assert (kinds["tools"], kinds["small"]) == ("layer", "image")
+    assert "is an image" in server.cli("layer", "rm", "tools", "small").stderr
+    output(server, "layer", "rm", "tools", "update")
+    assert "tools" not in output(server, "layer", "ls")
+
+
+def test_a_snapshot_leaves_out_what_it_is_told_to(server):
+    sandbox = output(server, "create", "small").strip()
+    output(server, "exec", sandbox, "--", "bash", "-c", ": >/x-kept >/x-answer >/x-hint")
+    flags = ["--exclude", "/x-a*", "--exclude", "/x-hint"]
+    reference = output(server, "snapshot", sandbox, "task", *flags).strip()
+    assert bash(server, reference, "echo /x-*") == "/x-kept\n"
+    assert "--replace" in server.cli("snapshot", sandbox, "task").stderr
+    output(server, "snapshot", sandbox, "task", "--replace")
+    assert bash(server, "task", "echo /x-*") == "/x-answer /x-hint /x-kept\n"
+    assert digest(reference) in output(server, "image", "inspect", "task")
+    output(server, "rm", sandbox)
+
+
+def awkward_folder(folder):
+    (folder / "private").mkdir(parents=True, mode=0o700)
+    program = folder / "private" / ("long" * 50)
+    program.write_bytes(b"program")
+    os.chown(program, 1000, 2000)
+    program.chmod(0o4750)
+    os.setxattr(program, "user.a note%41", b"\0\xff\n")
+    os.link(program, folder / "hard")
+    (folder / os.fsdecode(b"\xff name")).symlink_to("/nowhere/é")
+    (folder / "e\u0301").touch()
+    os.mkfifo(folder / "pipe")
+    with (folder / "sparse").open("wb") as sparse:
+        sparse.seek(1 << 20)
+        sparse.write(b"middle")
+        sparse.truncate(3 << 20)
+    with socket.socket(socket.AF_UNIX) as bound:
+        bound.bind(str(folder / "socket"))
+    return folder
+
+
+def test_an_uploaded_folder_equals_one_read_by_path(server, tmp_path):
+    folder = awkward_folder(tmp_path / "root")
+    for kind, flags in (("image", []), ("layer", ["--at", "/opt"])):
+        by_path = output(server, kind, "import", folder, f"{kind}-by-path", *flags)
+        sent = server.cli(kind, "import", folder, f"{kind}-sent", *flags, "--upload")
+        assert "uploading" in sent.stderr and digest(sent.stdout) == digest(by_path), sent.stderr
+    client = SyncDSecClient(server.url, server.api_key)
+    assert client.import_layer(folder, "by-sdk", at="/opt", upload=True).digest == digest(by_path)
+
+
+def test_a_refused_upload_says_why(server, tmp_path):
+    (tmp_path / "noise").write_bytes(os.urandom(8 << 20))
+    for source, name, cause in (
+        (tmp_path / "noise", "noise", "not a tar"),
+        (tmp_path / "noise", "bad name", "invalid image name"),
+        (tmp_path / "absent", "absent", "No such file"),
+        (f"oci:{tmp_path}:tag", "tagged", "takes no :TAG"),
+    ):
+        done = server.cli("image", "import", source, name, "--upload")
+        assert done.returncode == 1 and cause in done.stderr
+
+
+def test_a_server_on_another_machine_is_sent_the_files(mock, tmp_path):
+    (tmp_path / "file").write_text("content")
+    mock.script(error(403, "forbidden", "caller"), stream({"event": "done", "image": {}}))
+    assert run_dsec("layer", "import", tmp_path, "a", "--at", "/opt", env=mock.env).returncode == 0
+    upload = mock.seen[1]
+    assert (upload.path, upload.query["at"]) == ("/v1/layers/archive", "/opt")
+    with tarfile.open(fileobj=io.BytesIO(upload.body)) as tar:
+        assert tar.extractfile("file").read() == b"content"
+
+
+class TestExport:
+    def test_comes_back_as_the_same_image(self, server, tmp_path):
+        small = json.loads(output(server, "image", "inspect", "small", "--json"))
+        output(server, "image", "export", "small", "small.tar", cwd=tmp_path)
+        from_file = output(server, "image", "import", "oci-archive:small.tar", "a", cwd=tmp_path)
+        script = '"$0" image export small - | "$0" image import - b'
+        piped = subprocess.check_output(["sh", "-c", script, binary()], env=server.client_env)
+        assert digest(from_file) == digest(piped.decode()) == small["digest"]
+
+    def test_refuses_a_terminal(self, server):
+        ours, theirs = os.openpty()
+        with open(ours), open(theirs):
+            streams = {"capture_output": False, "stdout": theirs, "stderr": subprocess.PIPE}
+            for file in ("-", os.ttyname(theirs)):
+                assert (
+                    "is a terminal"
+                    in server.cli("image", "export", "small", file, **streams).stderr
+                )
+
+    def test_leaves_the_old_file_if_it_is_cut_or_interrupted(self, mock, tmp_path):
+        target = tmp_path / "image.tar"
+        target.write_text("old")
+        mock.script(stream(b"half", cut=True))
+        assert run_dsec("image", "export", "a", target, env=mock.env).returncode == 1
+
+        ended = threading.Event()
+
+        def stall(handler):
+            stream(b"half", cut=True)(handler)
+            after(ended, lambda handler: None)(handler)
+
+        mock.script(stall)
+        with subprocess.Popen([binary(), "image", "export", "a", target], env=mock.env) as process:
+            wait_until(lambda: len(list(tmp_path.iterdir())) == 2, "the draft")
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 130
+        ended.set()
+        assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_verify_finds_damage_and_gc_frees_what_was_removed(start_server, tmp_path):
+    server = start_server(base=False)
+    for name in ("sound", "harmed"):
+        (tmp_path / name).write_bytes(oci.layer({name: name.encode() * 4096}))
+        output(server, "image", "import", tmp_path / name, name)
+    assert output(server, "image", "verify", "--all") == "harmed: ok\nsound: ok\n"
+    [layer] = (p for p in server.state_dir.rglob("*.erofs") if b"harmed" in p.read_bytes())
+    layer.write_bytes(layer.read_bytes().replace(b"harmed", b"HARMED", 1))
+    done = server.cli("image", "verify", "--all")
+    assert done.returncode == 1 and "sound: ok" in done.stdout and "harmed: ok" not in done.stdout
+
+    output(server, "image", "rm", "harmed")
+    assert json.loads(output(server, "gc", "--dry-run", "--json"))["removed_layers"] == 1
+    assert layer.exists()
+    assert "Layers removed    1 (" in output(server, "image", "gc")
+    assert not layer.exists()
+
+
+def test_warming_says_what_it_fetched(start_server, tmp_path):
+    server = start_server(f'store = "{tmp_path}/store"', base=False)
+    (tmp_path / "big.tar").write_bytes(oci.layer({"file": os.urandom(4 << 20)}))
+    output(server, "image", "import", tmp_path / "big.tar", "big")
+    output(server, "gc", "--empty-cache")
+    assert "nothing has been learned" in output(server, "image", "warm", "big")
+    done = server.cli("image", "warm", "--all", "absent", "--from-list", "-", input="./big.tar")
+    assert done.returncode == 1 and "absent" in done.stderr
+    assert done.stdout.startswith("big: fetched") and "learned" not in done.stdout
+    assert json.loads(output(server, "store", "status", "--json"))["cache"]["used_bytes"] >= 4 << 20
+    assert f"{tmp_path}/store" in output(server, "store", "status")
+
+
+def test_a_store_is_checked_without_a_server(dsec_binary, tmp_path):
+    (tmp_path / "file").touch()
+    assert run_dsec("store", "check", tmp_path / "file", env={}).returncode == 1
+    done = run_dsec("store", "check", tmp_path, "--second", tmp_path, "--json", env={})
+    assert done.returncode == 0 and json.loads(done.stdout)
+
+
+def test_a_local_store_needs_no_warming(server):
+    assert "own disk" in output(server, "image", "warm", "small")
+    assert "Cache" not in output(server, "store", "status")
+
+
+def test_the_servers_text_cannot_command_the_terminal(mock):
+    hostile = "\x1b]0;x\x07"
+    fields = {"name": hostile, "location": hostile, "env": [hostile], "problems": [hostile]}
+    for command, answer in (
+        ("image inspect a", reply(fields)),
+        ("store status", reply(fields)),
+        ("image verify a", stream({"event": "done", **fields})),
+        ("gc", stream({"event": "done", "holders": [fields]})),
+    ):
+        mock.script(answer)
+        assert "\\x1b]0;x\\x07" in run_dsec(*command.split(), env=mock.env).stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "image import source",
+        "image import source name --from-list list",
+        "image import source name --jobs 2",
+        "image import --from-list list --jobs 0",
+        "image build context",
+        "image build context name -t other",
+        "image verify",
+        "image verify name --all",
+        "image warm --all",
+        "layer rm",
+    ],
+)
+def test_misuse_is_refused_before_any_call(mock, command):
+    done = run_dsec(*command.split(), env=mock.env)
+    assert (done.returncode, mock.seen) == (2, []) and "--help" in done.stderr
