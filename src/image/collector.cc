@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "base/parallel.h"
 #include "image/reference.h"
 #include "image/stored_layers.h"
@@ -147,7 +148,10 @@ class Collector {
       DSEC_CHECK(abandoned ? store_.remove(key) : ok());
     }
     DSEC_CHECK(names_.prune(now_ms - kRecordGrace / 1ms));
-    return store_.discard_unfinished(false);
+    if (const auto discarded = store_.discard_unfinished(false); !discarded) {
+      log_warning("unfinished uploads were not freed: ", discarded.error().message);
+    }
+    return {};
   }
 
   ObjectStore& store_;

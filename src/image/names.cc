@@ -15,6 +15,10 @@ constexpr size_t kStemSize = kPrefix.size() + 3 + 64 + 1;
 constexpr size_t kNumberSize = 10;
 constexpr size_t kLargestRecord = 16 * kMiB;
 
+// Some file systems let two nodes create one name at once, and keep the later. Nodes must still
+// come to agree, so a record is fetched afresh until it has been known for this long.
+constexpr Duration kSettling = 10s;
+
 // A name may hold slashes, and be longer than a file's.
 std::string stem_for(std::string_view name) {
   const std::string hash = sha256_hex(name);
@@ -60,7 +64,8 @@ void Names::remember(const std::string& key, const History& history, Deadline re
   const std::lock_guard lock(mutex_);
   Known& known = known_[std::string(stem_of(key))];
   if (std::tie(key, read_at) > std::tie(known.key, known.read_at)) {
-    known = {key, history, read_at};
+    const Deadline first_read_at = key == known.key ? known.first_read_at : read_at;
+    known = {key, history, read_at, first_read_at, !shared_ || read_at > first_read_at + kSettling};
   }
 }
 
@@ -68,7 +73,7 @@ Result<History> Names::load(const std::string& key, Deadline listed_at) {
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = known_.find(stem_of(key));
-        found != known_.end() && found->second.key == key) {
+        found != known_.end() && found->second.key == key && found->second.settled) {
       found->second.read_at = std::max(found->second.read_at, listed_at);
       return found->second.history;
     }

@@ -42,6 +42,8 @@ class Names {
     std::string key;
     History history;
     Deadline read_at;
+    Deadline first_read_at;
+    bool settled = false;  // Whether the record need never be fetched again.
   };
 
   Result<History> load(const std::string& key, Deadline listed_at);

@@ -73,7 +73,8 @@ def test_a_file_systems_fault_voids_the_command_and_work_goes_on(mount_3fs, star
     assert server.post("/v1/sandboxes", {"image": "new"}).error(
         503, "store_unavailable", fault="platform"
     )["retryable"]
-    server.restart()
+    if fault != "hang":  # The kernel does not let a process end while it waits for FUSE.
+        server.restart()
     assert sandbox.output("echo cached") == "cached\n"
 
     mount.mount() if fault == "close" else mount.heal()
@@ -239,7 +240,7 @@ def test_a_full_store_says_so_and_keeps_nothing(small_disk, start_server, tmp_pa
 
 
 def test_reads_go_on_when_the_caches_disk_is_full(small_disk, start_server, tmp_path):
-    server = start_server(f'store = "{tmp_path}/store"', base=False)
+    server = start_server(f'store = "{tmp_path}/store"\ncache.size_mb = 100', base=False)
     server.import_image(make_root(tmp_path / "root", **FILES), "task")
     server.down()
     disk = small_disk(server.state_dir / "cache", "1m")

@@ -148,9 +148,11 @@ TEST_F(FolderStore, NewFilesAreAsOpenAsTheRoot) {
 }
 
 TEST_F(FolderStore, OnlyOldDraftsAndItsOwnAreDiscarded) {
-  const std::string own = folder.write("store/tmp/node.1.aa", "");
-  const std::string other = folder.write("store/tmp/node.1.2.aa", "");
-  const std::string old = folder.write("store/tmp/gone.aa", "");
+  const std::string random(24, 'a');
+  const std::string own = folder.write("store/tmp/node.1." + random, "");
+  const std::string other = folder.write("store/tmp/node.1.2." + random, "");
+  const std::string old = folder.write("store/tmp/gone." + random, "");
+  const std::string strangers = folder.write("store/tmp/node.1.txt", "");
   fs::last_write_time(old, fs::last_write_time(old) - 25h);
   ASSERT_TRUE(store->discard_unfinished(false));
   EXPECT_FALSE(fs::exists(old));
@@ -158,6 +160,7 @@ TEST_F(FolderStore, OnlyOldDraftsAndItsOwnAreDiscarded) {
   ASSERT_TRUE(store->discard_unfinished(true));
   EXPECT_FALSE(fs::exists(own));
   EXPECT_TRUE(fs::exists(other));
+  EXPECT_TRUE(fs::exists(strangers));
 }
 
 }  // namespace

@@ -11,10 +11,15 @@
 #include "store/posix/paths.h"
 
 namespace dsec::store {
+namespace {
+
+constexpr size_t kRandomBytes = 12;
+
+}  // namespace
 
 Result<Draft> Draft::begin(const std::string& root, const std::string& writer) {
   DSEC_TRY(folder, open_folder(root, kDraftFolder, IfMissing::create));
-  return Draft(root, std::move(folder), cat(writer, '.', random_hex(12)));
+  return Draft(root, std::move(folder), cat(writer, '.', random_hex(kRandomBytes)));
 }
 
 Draft::Draft(std::string root, Fd folder, std::string name)
@@ -104,6 +109,12 @@ Result<> discard_drafts(const std::string& root, const std::string& writer) {
   DSEC_TRY(entries, read_folder(folder->get(), ""));
   const int64_t day_ago = (unix_millis() / 1000) - std::chrono::seconds(24h).count();
   for (const auto& [name, is_folder] : entries) {
+    // The folder may have been someone else's before it was a store.
+    const std::string_view tail = std::string_view(name).substr(name.rfind('.') + 1);
+    if (tail.size() != 2 * kRandomBytes || tail.size() == name.size() ||
+        tail.find_first_not_of("0123456789abcdef") != std::string_view::npos) {
+      continue;
+    }
     refresh_name(folder->get(), name);
     struct stat status{};
     if (is_folder || fstatat(folder->get(), name.c_str(), &status, 0) < 0) {
