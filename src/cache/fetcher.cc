@@ -41,6 +41,12 @@ void Fetcher::configure(const Policy& policy) {
   fetch_chunks_ = std::clamp<uint64_t>(policy.fetch_bytes / kChunkBytes, 1, kLongestFetch);
 }
 
+Run Fetcher::widened(const CachedLayer& layer, Run run) const {
+  const uint64_t unit = fetch_chunks_;
+  return {run.first / unit * unit,
+          std::min((run.end + unit - 1) / unit * unit, layer.chunk_count())};
+}
+
 void Fetcher::read(const LayerPtr& layer, Run run, Answer answer) {
   const auto reading = std::make_shared<Reading>(layer, run, std::move(answer),
                                                  std::string(layer->bytes_in(run), '\0'));
@@ -71,9 +77,8 @@ void Fetcher::wait_for(const ReadingPtr& reading, const std::vector<uint64_t>& m
   trouble_.begin_wait(layer.id, reading->began);
 
   std::vector<uint64_t> wanted;
-  const uint64_t first = missing.front() / fetch_chunks_ * fetch_chunks_;
-  const uint64_t end = (missing.back() / fetch_chunks_ + 1) * fetch_chunks_;
-  for (uint64_t chunk = first; chunk < std::min(end, layer.chunk_count()); ++chunk) {
+  const Run around = widened(layer, {missing.front(), missing.back() + 1});
+  for (uint64_t chunk = around.first; chunk < around.end; ++chunk) {
     const bool claimed = claims_.contains({layer.id, chunk});
     // An earlier fetch may be stuck on a dead connection, though the store is back.
     if (std::ranges::binary_search(missing, chunk) ? !claimed || down
@@ -117,6 +122,7 @@ void Fetcher::fetch_soon(const LayerPtr& layer, Run run, Urgency urgency) {
 
 // Chunks are claimed only now, so a read never waits for a fetch that is still in a queue.
 Result<uint64_t> Fetcher::fetch_now(const LayerPtr& layer, Run run) {
+  run = widened(*layer, run);
   uint64_t bytes = 0;
   while (true) {
     Lock lock(mutex_);

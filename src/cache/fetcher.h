@@ -51,6 +51,7 @@ class Fetcher {
     Run run;
   };
 
+  Run widened(const CachedLayer& layer, Run run) const;
   void wait_for(const ReadingPtr& reading, const std::vector<uint64_t>& missing);
   std::vector<Fetch> claim(const LayerPtr& layer, const std::vector<uint64_t>& chunks);
   Result<> run_fetch(Fetch fetch);
@@ -64,7 +65,7 @@ class Fetcher {
   TroubleLog& trouble_;
   std::mutex mutex_;
   Duration patience_{};
-  uint64_t fetch_chunks_ = 1;
+  std::atomic<uint64_t> fetch_chunks_ = 1;
   uint64_t fetches_ = 0;
   // Until then the store counts as down: a read ran out of patience, and none has worked since.
   std::atomic<Deadline> down_until_;

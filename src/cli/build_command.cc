@@ -178,9 +178,11 @@ class Build {
     const std::string archive = storage_.work_path("image.tar");
     DSEC_CHECK(storage_.buildah({"push", "-q", std::string(trim(id)), "docker-archive:" + archive},
                                 api_.interrupt()));
-    return import_with_progress(
-        api_,
-        {.source = archive, .name = options_.name, .replace = options_.replace, .upload = true});
+    return import_with_progress(api_, {.source = archive,
+                                       .name = options_.name,
+                                       .replace = options_.replace,
+                                       .upload = true,
+                                       .label = "build"});
   }
 
   Api api_;

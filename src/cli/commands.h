@@ -62,8 +62,9 @@ struct ImportOptions {
   bool tls_verify = true;
   bool upload = false;
   bool is_layer = false;
-  std::optional<std::string> at;  // For a layer.
-  Duration server_wait = 30s;     // For a server that is restarting.
+  std::optional<std::string> at;     // For a layer.
+  std::optional<std::string> label;  // What an upload is listed as, in place of its source.
+  Duration server_wait = 30s;        // For a server that is restarting.
 };
 
 struct BulkOptions {

@@ -79,6 +79,11 @@ Result<> open_by_upload(Api& api, const ImportOptions& options, const StageSink&
   if (options.at) {
     call.query.emplace_back("at", *options.at);
   }
+  if (options.source != kStandardStream) {
+    DSEC_TRY(directory, current_folder());
+    call.query.emplace_back(
+        "source", to_utf8(options.label.value_or(absolute_source(options.source, directory))));
+  }
   call.write_body = [&](const http::BodySink& sink) -> Result<> {
     uint64_t done = 0;
     Result<> sent;

@@ -142,6 +142,7 @@ Command check_store(Arguments& to) {
           "Test whether a folder or bucket can be a store; needs no server",
           {{"LOCATION", &check.location, "", "DIR or s3://BUCKET/PREFIX"},
            {"--second", &check.second, "PATH", "The same store, through another mount"},
+           {"--config", &check.config, "FILE", "A server's config file, for its S3 settings"},
            {"--json", &check.json, "", "Print JSON"}},
           [&] { return store_check(check); }};
 }

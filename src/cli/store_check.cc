@@ -1,9 +1,11 @@
 #include "cli/store_check.h"
 
-#include <boost/json.hpp>
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
 #include <csignal>
 #include <cstdio>
 
+#include "cli/config.h"
 #include "cli/display.h"
 #include "cli/interrupts.h"
 #include "os/file.h"
@@ -44,8 +46,9 @@ void defer_first_signal() {
   std::signal(SIGPIPE, SIG_IGN);
 }
 
-Result<StoreAddress> existing_address(const std::string& location) {
-  DSEC_TRY(address, complete_address({.location = location}));
+Result<StoreAddress> existing_address(StoreAddress given, const std::string& location) {
+  given.location = location;
+  DSEC_TRY(address, complete_address(given));
   if (!address.location.starts_with(store::kS3Scheme)) {
     if (const auto folder = open_directory(AT_FDCWD, address.location); !folder) {
       return fail(Code::invalid_request, folder.error().message, "; give a folder that exists");
@@ -55,8 +58,10 @@ Result<StoreAddress> existing_address(const std::string& location) {
 }
 
 Result<store::ScratchStore> open_scratch(const StoreCheckOptions& options) {
-  DSEC_TRY(first, existing_address(options.location));
-  DSEC_TRY(second, existing_address(options.second.value_or(options.location)));
+  DSEC_TRY(text, options.config ? read_file(AT_FDCWD, *options.config, 64 * kKiB) : std::string());
+  DSEC_TRY(config, parse_config(text, options.config.value_or("")));
+  DSEC_TRY(first, existing_address(config.store, options.location));
+  DSEC_TRY(second, existing_address(config.store, options.second.value_or(options.location)));
   return store::ScratchStore::open(first, second);
 }
 

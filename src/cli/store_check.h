@@ -9,6 +9,7 @@ namespace dsec::cli {
 struct StoreCheckOptions {
   std::string location;
   std::optional<std::string> second;  // Another mount of the same store.
+  std::optional<std::string> config;  // A server's, for its S3 settings.
   bool json = false;
 };
 

@@ -191,7 +191,6 @@ Task<Result<>> Images::remove(const std::string& reference) {
 Started<ImagePtr> Images::start_import(ImportRequest request, std::shared_ptr<Fd> spool) {
   if (spool) {
     request.source = cat("/proc/self/fd/", spool->get());
-    request.label = "upload";
   }
   log_info("importing image ", quote(request.name));
   return start<ImagePtr>(importers_, [this, request = std::move(request), spool](Meter& meter) {

@@ -76,7 +76,7 @@ TEST_F(Store, DigestsAreFixedAndHashTheLayersFile) {
   const Layer& layer = image->layers[0];
   EXPECT_EQ(digest_of(shell(cat("cat ", store_path_, '/', data_key(layer)))), layer.digest);
   EXPECT_EQ(image->digest,
-            "sha256:99e3b634ce5b9ee6e90a4e084a96b48146bca08113b46a7d0524c0a95ae61850");
+            "sha256:f3ffc0719468103dd35e8b288fe4bb88dac988d1480a6723133dfdd810d7a8a7");
 }
 
 TEST_F(Store, RemovingANameKeepsItsLayers) {

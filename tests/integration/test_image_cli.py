@@ -105,6 +105,8 @@ def test_an_uploaded_folder_equals_one_read_by_path(server, tmp_path):
         by_path = output(server, kind, "import", folder, f"{kind}-by-path", *flags)
         sent = server.cli(kind, "import", folder, f"{kind}-sent", *flags, "--upload")
         assert "uploading" in sent.stderr and digest(sent.stdout) == digest(by_path), sent.stderr
+        listed = server.get("/v1/images/inspect", name=f"{kind}-sent").json()
+        assert listed["source"] == str(folder)  # By which a bulk import resumes.
     client = SyncDSecClient(server.url, server.api_key)
     assert client.import_layer(folder, "by-sdk", at="/opt", upload=True).digest == digest(by_path)
 

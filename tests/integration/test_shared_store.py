@@ -155,6 +155,16 @@ def test_what_one_node_learns_the_next_fetches_before_it_is_read(start_node, tmp
     assert sandboxes[0].output("sha256sum /data/b") == checksum_line("b", 20 * MIB)
 
 
+def test_fetches_can_be_made_large_and_aligned(seaweedfs, s3_proxy, start_node, tmp_path):
+    server = start_node("cache.fetch_kb = 512", seaweedfs.url(), s3_proxy.env)
+    server.import_image(make_root(tmp_path / "root", a=5 * MIB), "task")
+    assert server.create("task").output("sha256sum /data/a") == checksum_line("a", 5 * MIB)
+    ranges = [request.headers.get("range", "") for request in s3_proxy.log]
+    starts = [int(text[len("bytes=") :].partition("-")[0]) for text in ranges if text]
+    # The index carries the first chunk, and that of /etc/passwd.
+    assert 5 <= len(starts) <= 25 and sum(start % (MIB // 2) > 0 for start in starts) <= 2
+
+
 def test_the_cache_stays_within_its_size(start_node, tmp_path):
     server = start_node("cache.size_mb = 16")
     server.import_image(make_root(tmp_path / "root", a=50 * MIB), "task")

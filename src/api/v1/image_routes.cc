@@ -26,7 +26,7 @@ Task<Result<>> list(Call& call) {
 
 template <bool kLayer, bool kUpload>
 struct ImportFields {
-  ImportRequest request{.at = kLayer ? "/" : ""};
+  ImportRequest request{.at = kLayer ? "/" : "", .label = kUpload ? "upload" : ""};
 
   Form form() {
     Form fields = {
@@ -36,7 +36,9 @@ struct ImportFields {
     if (kLayer) {
       fields.push_back({"at", &request.at, "Where in a sandbox its files go.", kPath});
     }
-    if (!kUpload) {
+    if (kUpload) {
+      fields.push_back({"source", &request.label, "What listings show as its source.", kPath});
+    } else {
       fields.push_back({"source", &request.source, "A registry reference, or a path on the server.",
                         kPath, kRequired});
     }
