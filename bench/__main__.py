@@ -3,12 +3,14 @@
 import argparse
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
 from tests.harness.server import REPOSITORY, binary
+from tests.harness.stores import find_weed
 
-from . import footprint, report, speed
+from . import burst, cold, composition, footprint, report, speed
 from .setting import Scale
 
 # Density is first: kernel caches that other measures leave would hide some of its growth.
@@ -20,6 +22,25 @@ MEASURES = {
     "command": speed.command,
     "no-pool": speed.create_without_pool,
     "layers": speed.create_with_layers,
+}
+# These use the large images and a store behind a limited link.
+STORE_MEASURES = {
+    "cold": cold.first_result,
+    "fetched": cold.fetched_for_tests,
+    "crowd": cold.crowd,
+    "burst": burst.burst,
+    "three-layers": composition.three_layers,
+    "snapshot": composition.snapshot,
+}
+MEASURES |= STORE_MEASURES
+STORE_PROGRAMS = {
+    "curl": "curl",
+    "docker-registry": "docker-registry",
+    "fincore": "util-linux-extra",
+    "igzip": "isal",
+    "mkfs.ext4": "e2fsprogs",
+    "mmdebstrap": "mmdebstrap",
+    "tc": "iproute2",
 }
 
 
@@ -38,11 +59,18 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"{binary()} is not built; run `make build`")
     if not shutil.which("runc"):
         parser.error("runc, the peer, is not installed")
+    if STORE_MEASURES.keys() & (arguments.only or MEASURES):
+        missing = [package for name, package in STORE_PROGRAMS.items() if not shutil.which(name)]
+        if missing:
+            parser.error(f"install these Debian packages: {' '.join(missing)}")
+        if not find_weed():
+            parser.error("SeaweedFS, the store, is not installed; run `make tools`")
     return arguments
 
 
 def main() -> int:
     arguments = parse_arguments()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it cleans up.
     rows: list[report.Row] = []
     for name, measure in MEASURES.items():
         if name in (arguments.only or MEASURES):

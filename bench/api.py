@@ -32,9 +32,10 @@ class Api:
     def __exit__(self, *_: object) -> None:
         self._socket.close()
 
-    def create_and_echo(self, image: str = "base") -> str:
+    def create_and_echo(self, image: str = "base", layers: list[str] | None = None) -> str:
         """Makes a sandbox, checks its first command's result, and returns its id."""
-        created = self._call("POST", "", {"image": image, "key": uuid.uuid4().hex})
+        body = {"image": image, "layers": layers, "key": uuid.uuid4().hex}
+        created = self._call("POST", "", body)
         self.echo(created["id"])
         return str(created["id"])
 

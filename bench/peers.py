@@ -1,7 +1,6 @@
 """The peers: runc on the same image, and bash on the bare host."""
 
 import contextlib
-import ctypes
 import json
 import os
 import subprocess
@@ -9,12 +8,13 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tests.harness import Server
 
 from .api import ECHO, Timer
+from .disk import keep_mounts_private
 
-CLONE_NEWNS = 0x20000
 BASH_ECHO = ["bash", "-c", ECHO]
 
 
@@ -70,18 +70,25 @@ class Peers:
     def _write_bundle(self, name: str, argv: list[str]) -> str:
         bundle = self._folder / name
         bundle.mkdir()
-        subprocess.run(["runc", "spec", "--bundle", bundle], check=True)
-        spec = json.loads((bundle / "config.json").read_text())
+        spec = limited_spec(bundle)
         env = [f"{variable}={value}" for variable, value in self._env.items()]
-        spec["process"] |= {"terminal": False, "args": argv, "env": env}
+        spec["process"] |= {"args": argv, "env": env}
         spec["root"] = {"path": str(self._folder / "root")}
-        spec["linux"]["resources"] |= {
-            "memory": {"limit": 2048 << 20},
-            "cpu": {"quota": 200_000, "period": 100_000},
-            "pids": {"limit": 1024},
-        }
         (bundle / "config.json").write_text(json.dumps(spec))
         return str(bundle)
+
+
+def limited_spec(folder: Path) -> dict[str, Any]:
+    """runc's default, which it writes to `folder`, with dsec's default limits and no terminal."""
+    subprocess.run(["runc", "spec", "--bundle", folder], check=True)
+    spec: dict[str, Any] = json.loads((folder / "config.json").read_text())
+    spec["process"]["terminal"] = False
+    spec["linux"]["resources"] |= {
+        "memory": {"limit": 2048 << 20},
+        "cpu": {"quota": 200_000, "period": 100_000},
+        "pids": {"limit": 1024},
+    }
+    return spec
 
 
 def new_name() -> str:
@@ -96,11 +103,9 @@ def peers_of(server: Server) -> Iterator[Peers]:
     env = dict(line.split("=", 1) for line in sandbox.output(argv=["env"]).splitlines())
     sandbox.delete()
     [digest] = sandbox.created["layer_digests"]
-    [layer] = (server.state_dir / "images").rglob(f"*{digest.removeprefix('sha256:')}*")
+    [layer] = (server.state_dir / "images").rglob(f"{digest.removeprefix('sha256:')}.erofs")
 
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNS) != 0:
-        raise OSError(ctypes.get_errno(), "cannot make a mount namespace for runc")
-    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    keep_mounts_private()
     with contextlib.ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="dsec-bench-")))
 

@@ -27,6 +27,10 @@ class Row:
     figures: dict[str, Any]
 
 
+def megabytes(size: int) -> str:
+    return f"{size / 1e6:,.{1 if size < 1e8 else 0}f} MB"
+
+
 def compared(
     measure: str, dsec: Samples, peer_name: str, peer: Samples, times_faster: int | None = None
 ) -> Row:

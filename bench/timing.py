@@ -37,7 +37,8 @@ class Samples:
         return {"p50_ms": self.p50, "p99_ms": self.percentile(99), "samples": len(self._ms)}
 
     def __str__(self) -> str:
-        return f"{self.p50:.2f} / {self.percentile(99):.2f} ms"
+        digits = 2 if self.p50 < 100 else 0
+        return f"{self.p50:,.{digits}f} / {self.percentile(99):,.{digits}f} ms"
 
 
 def share_out(count: int, work: Callable[[Iterator[int]], None]) -> None:
@@ -48,12 +49,20 @@ def share_out(count: int, work: Callable[[Iterator[int]], None]) -> None:
             worker.result()
 
 
-def sample_create(server: Server, api: Api, samples: Samples, image: str = "base") -> None:
+def all_at_once(count: int, work: Callable[[int], object]) -> None:
+    """Runs `work` for each number below `count`, each in a thread of its own."""
+    with ThreadPoolExecutor(count) as pool:
+        list(pool.map(work, range(count)))
+
+
+def sample_create(
+    server: Server, api: Api, samples: Samples, image: str = "base", layers: list[str] | None = None
+) -> None:
     """Times one create and first command, then deletes the sandbox and waits for quiet."""
     live = server.state_dir / "containers/live"
     time.sleep(PAUSE_S)
     with samples.take():
-        sandbox = api.create_and_echo(image)
+        sandbox = api.create_and_echo(image, layers)
     containers = set(os.listdir(live))
     api.delete(sandbox)
     time.sleep(PAUSE_S)
