@@ -69,6 +69,9 @@ class Instance {
   // What the cache calls the sandbox when one of its reads fails.
   virtual std::string reader_name() const = 0;
 
+  // Any but the agent.
+  virtual bool has_processes() const = 0;
+
   // Stops every process but the agent. It blocks, and any thread may call it. Call thaw()
   // afterwards, even if it fails.
   virtual Result<FrozenFiles> freeze() const = 0;

@@ -27,9 +27,9 @@ struct Fetcher::Reading {
   LayerPtr layer;
   Run run;
   Answer answer;
-  std::string bytes;
-  Deadline began;
-  Deadline deadline;
+  std::string bytes;  // Empty until it has some, since thousands may wait.
+  TroubleLog::WaitPlace wait;
+  Duration patience{};
   size_t missing = 0;
   bool ended = false;
   std::string last_error;
@@ -47,34 +47,39 @@ Run Fetcher::widened(const CachedLayer& layer, Run run) const {
           std::min((run.end + unit - 1) / unit * unit, layer.chunk_count())};
 }
 
-void Fetcher::read(const LayerPtr& layer, Run run, Answer answer) {
-  const auto reading = std::make_shared<Reading>(layer, run, std::move(answer),
-                                                 std::string(layer->bytes_in(run), '\0'));
+void Fetcher::read(const LayerPtr& layer, Run run, uint32_t pid, Answer answer) {
+  const auto reading = std::make_shared<Reading>(layer, run, std::move(answer));
   std::vector<uint64_t> missing(run.size());
   std::iota(missing.begin(), missing.end(), run.first);
   while (true) {
-    layer->read(missing, run.first, reading->bytes);
+    if (std::ranges::any_of(missing, [&](uint64_t chunk) { return layer->has(chunk); })) {
+      reading->bytes.resize(layer->bytes_in(run));
+      layer->read(missing, run.first, reading->bytes);
+    }
     if (missing.empty()) {
       reading->answer(reading->bytes);
       return;
     }
+    Reader reader = reader_with(pid);
     // A fetch writes before it drops its claim, so under the lock a chunk is in one or in neither.
     const Lock lock(mutex_);
     if (std::ranges::none_of(missing, [&](uint64_t chunk) { return layer->is_written(chunk); })) {
-      wait_for(reading, missing);
+      wait_for(reading, std::move(reader), missing);
       return;
     }
   }
 }
 
-void Fetcher::wait_for(const ReadingPtr& reading, const std::vector<uint64_t>& missing) {
+void Fetcher::wait_for(const ReadingPtr& reading, Reader reader,
+                       const std::vector<uint64_t>& missing) {
   const CachedLayer& layer = *reading->layer;
-  reading->began = Clock::now();
-  const bool down = reading->began < down_until_.load();
-  reading->deadline = reading->began + (down ? std::min(kPatienceWhileDown, patience_) : patience_);
+  const Deadline now = Clock::now();
+  const bool down = now < down_until_.load();
+  const std::string turn = reader.sandbox.empty() ? layer.layer.digest : reader.sandbox;
+  reading->patience = down ? std::min(kPatienceWhileDown, patience_) : patience_;
   reading->missing = missing.size();
+  reading->wait = trouble_.begin_wait(layer.id, std::move(reader), now);
   waiting_.push_back(reading);
-  trouble_.begin_wait(layer.id, reading->began);
 
   std::vector<uint64_t> wanted;
   const Run around = widened(layer, {missing.front(), missing.back() + 1});
@@ -87,10 +92,14 @@ void Fetcher::wait_for(const ReadingPtr& reading, const std::vector<uint64_t>& m
     }
   }
   for (const uint64_t chunk : missing) {
-    claims_[{layer.id, chunk}].readings.push_back(reading);
+    Claim& claim = claims_[{layer.id, chunk}];
+    claim.readings.push_back(reading);
+    if (claim.begun) {
+      trouble_.note_fetch(reading->wait, false, now);
+    }
   }
   for (const Fetch& fetch : claim(reading->layer, wanted)) {
-    urgent_.submit([this, fetch] {
+    urgent_.submit(turn, [this, fetch] {
       // After an outage the queue is full of what nobody waits for any more.
       if (Clock::now() < down_until_.load() && !still_wanted(fetch, {}, false)) {
         return;
@@ -113,7 +122,7 @@ std::vector<Fetcher::Fetch> Fetcher::claim(const LayerPtr& layer,
 }
 
 void Fetcher::fetch_soon(const LayerPtr& layer, Run run, Urgency urgency) {
-  (urgency == Urgency::stream ? urgent_ : bulk_).submit([this, layer, run] {
+  (urgency == Urgency::stream ? urgent_ : bulk_).submit(layer->layer.digest, [this, layer, run] {
     if (Clock::now() >= down_until_.load()) {
       std::ignore = fetch_now(layer, run);
     }
@@ -146,7 +155,22 @@ Result<uint64_t> Fetcher::fetch_now(const LayerPtr& layer, Run run) {
   }
 }
 
+void Fetcher::begin(const Fetch& fetch) {
+  const Lock lock(mutex_);
+  for (auto claim = claims_.lower_bound({fetch.layer->id, fetch.run.first});
+       claim != claims_.end() && claim->first < std::pair(fetch.layer->id, fetch.run.end);
+       ++claim) {
+    claim->second.begun = true;
+    for (const ReadingPtr& reading : claim->second.readings) {
+      if (!reading->ended) {
+        trouble_.note_fetch(reading->wait, false, Clock::now());
+      }
+    }
+  }
+}
+
 Result<> Fetcher::run_fetch(Fetch fetch) {
+  begin(fetch);
   for (int attempts = 1;; ++attempts) {
     auto done = attempt(fetch);
     if (done) {
@@ -195,6 +219,7 @@ void Fetcher::deliver(const CachedLayer& layer, Run run, std::string_view bytes)
   std::vector<ReadingPtr> complete;
   Lock lock(mutex_);
   down_until_ = Deadline();
+  trouble_.note_received(bytes.size(), Clock::now());
   for (uint64_t chunk = run.first; chunk < run.end; ++chunk) {
     const auto claim = claims_.extract({layer.id, chunk});
     if (claim.empty()) {
@@ -204,6 +229,7 @@ void Fetcher::deliver(const CachedLayer& layer, Run run, std::string_view bytes)
       if (reading->ended) {
         continue;
       }
+      reading->bytes.resize(layer.bytes_in(reading->run));
       bytes.copy(&reading->bytes[(chunk - reading->run.first) * kChunkBytes], kChunkBytes,
                  (chunk - run.first) * kChunkBytes);
       if (--reading->missing == 0) {
@@ -229,7 +255,10 @@ std::optional<Run> Fetcher::still_wanted(const Fetch& fetch, const Error& error,
       continue;
     }
     std::erase_if(claim->second.readings, [&](const ReadingPtr& reading) {
-      reading->last_error = error.message;
+      if (!reading->ended && !error.message.empty()) {
+        reading->last_error = error.message;
+        trouble_.note_fetch(reading->wait, true, Clock::now());
+      }
       if (give_up && !std::exchange(reading->ended, true)) {
         failed.push_back(reading);
       }
@@ -253,7 +282,9 @@ void Fetcher::expire() {
   Lock lock(mutex_);
   const Deadline now = Clock::now();
   waiting_.remove_if([&](const ReadingPtr& reading) {
-    if (now >= reading->deadline && !std::exchange(reading->ended, true)) {
+    if (!reading->ended && trouble_.review(reading->wait, now) >= reading->patience) {
+      reading->ended = true;
+      origin_.distrust(reading->layer->layer);
       late.emplace_back(reading, reading->last_error);
       down_until_ = now + std::max<Duration>(patience_, 2 * kPatienceWhileDown);
     }
@@ -267,7 +298,7 @@ void Fetcher::expire() {
 }
 
 void Fetcher::finish(Reading& reading, const Result<std::string_view>& result) {
-  trouble_.end_wait(reading.layer->id, reading.began, Clock::now());
+  trouble_.end_wait(reading.wait, Clock::now());
   reading.answer(result);
   reading.bytes = std::string();
 }

@@ -3,7 +3,7 @@
 
 #include <list>
 
-#include "async/workers.h"
+#include "cache/fair_workers.h"
 #include "cache/origin.h"
 #include "cache/shelf.h"
 #include "cache/trouble_log.h"
@@ -22,7 +22,7 @@ class Fetcher {
   void configure(const Policy& policy);
 
   // Never waits for the store.
-  void read(const LayerPtr& layer, Run run, Answer answer);
+  void read(const LayerPtr& layer, Run run, uint32_t pid, Answer answer);
 
   // For what nobody waits for yet. Reads that follow a stream do not queue behind a prefetch.
   enum class Urgency { stream, prefetch };
@@ -31,7 +31,7 @@ class Fetcher {
   // Fetches what is missing and not being fetched, on this thread. Gives how many bytes.
   Result<uint64_t> fetch_now(const LayerPtr& layer, Run run);
 
-  // Fails the reads that have waited too long, even if their fetch is stuck in the kernel.
+  // Fails the reads that are too late, even if their fetch is stuck in the kernel.
   void expire();
 
  private:
@@ -42,6 +42,7 @@ class Fetcher {
   // A chunk that is being fetched, and who waits for it.
   struct Claim {
     uint64_t fetch = 0;
+    bool begun = false;
     std::vector<ReadingPtr> readings;
   };
 
@@ -52,8 +53,9 @@ class Fetcher {
   };
 
   Run widened(const CachedLayer& layer, Run run) const;
-  void wait_for(const ReadingPtr& reading, const std::vector<uint64_t>& missing);
+  void wait_for(const ReadingPtr& reading, Reader reader, const std::vector<uint64_t>& missing);
   std::vector<Fetch> claim(const LayerPtr& layer, const std::vector<uint64_t>& chunks);
+  void begin(const Fetch& fetch);
   Result<> run_fetch(Fetch fetch);
   Result<> attempt(const Fetch& fetch);
   void deliver(const CachedLayer& layer, Run run, std::string_view bytes);
@@ -71,8 +73,8 @@ class Fetcher {
   std::atomic<Deadline> down_until_;
   std::map<std::pair<LayerId, uint64_t>, Claim> claims_;
   std::list<ReadingPtr> waiting_;
-  Workers urgent_{"dsec-fetch", 48};
-  Workers bulk_{"dsec-prefetch", 16};
+  FairWorkers urgent_{"dsec-fetch", 48};
+  FairWorkers bulk_{"dsec-prefetch", 16};
 };
 
 }  // namespace dsec::cache

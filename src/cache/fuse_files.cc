@@ -29,8 +29,8 @@ fuse_init_out settings_for(const fuse_init_in& offer) {
           .minor = FUSE_KERNEL_MINOR_VERSION,
           .max_readahead = 0,
           .flags = offer.flags & (FUSE_ASYNC_READ | FUSE_ASYNC_DIO | FUSE_MAX_PAGES),
-          .max_background = 4096,
-          .congestion_threshold = 4096,
+          .max_background = kMostReads,
+          .congestion_threshold = kMostReads,
           .max_write = 4096,
           .max_pages = 256};
 }
@@ -174,23 +174,20 @@ void FuseFiles::read(const Request& request) {
   }
   read_bytes_ += size;
   const Run run{offset / kChunkBytes, image::chunks_in(offset + size)};
-  fetcher_.read(layer, run, [this, header, offset, size](const Result<std::string_view>& bytes) {
-    if (bytes) {
-      reply(header.unique, 0, bytes->substr(offset % kChunkBytes, size));
-    } else {
-      fail_read(header.unique, header.nodeid, header.pid, bytes.error().message);
-    }
-  });
+  fetcher_.read(layer, run, header.pid,
+                [this, header, offset, size](const Result<std::string_view>& bytes) {
+                  if (bytes) {
+                    reply(header.unique, 0, bytes->substr(offset % kChunkBytes, size));
+                  } else {
+                    fail_read(header.unique, header.nodeid, header.pid, bytes.error().message);
+                  }
+                });
   prefetcher_.note_read(layer, run);
 }
 
-// A process that has ended sees no error, and others that want the same pages read them anew.
 void FuseFiles::fail_read(uint64_t unique, LayerId layer, uint32_t pid, const std::string& why) {
   ++failed_reads_;
-  const auto cgroups = pid != 0 ? read_file(AT_FDCWD, cat("/proc/", pid, "/cgroup")) : "";
-  if (cgroups || (cgroups.error().os_error != ENOENT && cgroups.error().os_error != ESRCH)) {
-    trouble_.note_failure(layer, sandbox_in(cgroups.value_or("")), why, Clock::now());
-  }
+  trouble_.note_failure(layer, reader_with(pid), why, Clock::now());
   reply(unique, EIO);
 }
 

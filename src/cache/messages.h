@@ -105,16 +105,18 @@ struct Ask {
   std::vector<LayerId> layers;
   std::string reader;  // A sandbox's cgroup. Others' failed reads are left out.
   uint64_t since = 0;
-  bool earlier_too = false;  // Also this reader's earlier failures that nobody has asked about.
-  DSEC_WIRE(layers, reader, since, earlier_too)
+  // Not zero: failures count from this earlier time on, unless such an Ask was told of them.
+  uint64_t unasked_since = 0;
+  DSEC_WIRE(layers, reader, since, unasked_since)
 };
 
 struct Trouble {
   static constexpr protocol::Type kType = cache_type(6);
-  std::string failure;     // Why a read failed, if one did.
-  uint64_t waited_ns = 0;  // With some read waiting, whoever's it was.
-  uint64_t longest_ns = 0;
-  DSEC_WIRE(failure, waited_ns, longest_ns)
+  std::string failure;   // Why a read failed or was given up, if one was.
+  uint64_t late_ns = 0;  // With some read of the layers late, whoever's it was.
+  uint64_t longest_late_ns = 0;
+  uint64_t waited_ns = 0;  // With some read of this reader's waiting, late or not.
+  DSEC_WIRE(failure, late_ns, longest_late_ns, waited_ns)
 };
 
 // Saves what has been learned, and perhaps drops layers that are not mounted. Answered with Status.

@@ -26,7 +26,7 @@ Result<std::shared_ptr<Origin::Reader>> Origin::reader_of(const Layer& layer) {
   {
     const std::lock_guard lock(mutex_);
     const auto found = readers_.find(layer.digest);
-    if (found != readers_.end() && found->second->store == store_) {
+    if (found != readers_.end() && found->second->store == store_ && found->second->trusted) {
       return found->second;
     }
     reader->store = store_;
@@ -64,6 +64,13 @@ void Origin::reopen(const Layer& layer) {
   decltype(readers_)::node_type closed;
   const std::lock_guard lock(mutex_);
   closed = readers_.extract(layer.digest);
+}
+
+void Origin::distrust(const Layer& layer) {
+  const std::lock_guard lock(mutex_);
+  if (const auto found = readers_.find(layer.digest); found != readers_.end()) {
+    found->second->trusted = false;
+  }
 }
 
 void Origin::close_idle() {

@@ -22,6 +22,9 @@ class Origin {
   // After wrong bytes: the object may since have been replaced by a right one.
   void reopen(const Layer& layer);
 
+  // The same, without waiting: its reader may be stuck in a mount that has since been replaced.
+  void distrust(const Layer& layer);
+
   // An open file keeps a store from being unmounted.
   void close_idle();
 
@@ -33,6 +36,7 @@ class Origin {
     std::shared_ptr<ObjectStore> store;
     std::unique_ptr<ObjectReader> object;
     std::atomic<Deadline> used_at;
+    bool trusted = true;
   };
 
   Result<std::shared_ptr<Reader>> reader_of(const Layer& layer);

@@ -16,7 +16,7 @@ constexpr Duration kLinger = 2min;
 
 }  // namespace
 
-Result<std::unique_ptr<Shelf>> Shelf::open(Fd folder, bool after_crash) {
+Result<std::unique_ptr<Shelf>> Shelf::open(Fd folder, OpenCounts& open_counts) {
   auto shelf = std::make_unique<Shelf>();
   DSEC_TRY(names, list_directory(folder.get()));
   for (const std::string& name : names) {
@@ -26,10 +26,19 @@ Result<std::unique_ptr<Shelf>> Shelf::open(Fd folder, bool after_crash) {
       Entry& entry = shelf->entries_[*id];
       entry.bytes += static_cast<uint64_t>(status.st_blocks) * 512;
       entry.used_at = std::max<int64_t>(entry.used_at, status.st_mtime);
-      entry.opens = after_crash ? UINT32_MAX / 2 : 0;
     }
   }
   shelf->folder_ = std::move(folder);
+  shelf->open_counts_ = &open_counts;
+  for (const auto& [layer, count] : open_counts.slots) {
+    if (layer == 0) {
+      break;
+    }
+    if (count > 0) {
+      shelf->entries_[layer].opens = count;
+      shelf->find(layer);  // Loaded, its chunks can be evicted.
+    }
+  }
   shelf->promised_ = shelf->used_bytes();
   return shelf;
 }
@@ -117,8 +126,9 @@ void Shelf::note_open(LayerId id, bool opened) {
   const Lock lock(mutex_);
   if (const auto found = entries_.find(id); found != entries_.end()) {
     found->second.expected = false;
-    unsigned& opens = found->second.opens;
-    opens = opened ? opens + 1 : std::max(opens, 1U) - 1;
+    uint64_t& opens = found->second.opens;
+    opens = opened ? opens + 1 : std::max<uint64_t>(opens, 1) - 1;
+    open_counts_->set(id, opens);
   }
 }
 

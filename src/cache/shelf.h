@@ -5,14 +5,14 @@
 #include <map>
 
 #include "cache/cached_layer.h"
+#include "cache/open_counts.h"
 
 namespace dsec::cache {
 
 // Any thread may call any method.
 class Shelf {
  public:
-  // After a crash, nobody knows which layers are mounted, so all keep their indexes.
-  static Result<std::unique_ptr<Shelf>> open(Fd folder, bool after_crash);
+  static Result<std::unique_ptr<Shelf>> open(Fd folder, OpenCounts& open_counts);
 
   // Zero: a quarter of the disk.
   void set_size(uint64_t bytes);
@@ -50,7 +50,7 @@ class Shelf {
     LayerPtr loaded;
     uint64_t bytes = 0;  // These two count while it is not loaded.
     int64_t used_at = 0;
-    unsigned opens = 0;
+    uint64_t opens = 0;
     bool busy = false;  // Being fetched or loaded.
     bool expected = false;
     Deadline wanted_until;
@@ -67,6 +67,7 @@ class Shelf {
   void evict_down_to(uint64_t bytes);
 
   Fd folder_;
+  OpenCounts* open_counts_ = nullptr;
   std::atomic<uint64_t> size_ = 0;
   mutable std::mutex mutex_;
   std::condition_variable no_longer_busy_;

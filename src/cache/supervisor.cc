@@ -45,36 +45,42 @@ Result<int> run_one_worker(const Inheritance& inheritance) {
     if (getppid() == supervisor) {
       log_warning("the cache cannot start: ", run_worker(inheritance).error().message);
     }
-    _exit(0);
+    _exit(1);
   }
   int status = 0;
   DSEC_SYS(TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)), "wait for the cache's worker");
   return status;
 }
 
-// A worker that exits with 0 has found that no other could do better.
+// A worker exits with 0 when the connection has gone. Giving up loses every sandbox of the node,
+// so that takes half a minute of workers that fail at once.
 Result<> keep_a_worker(Inheritance& inheritance, int device) {
-  while (true) {
-    DSEC_TRY(clone, clone_fuse_device(device));
-    inheritance.fuse_device = clone.get();
+  constexpr int kMostQuickFailures = 100;
+  for (int quick_failures = 0; quick_failures < kMostQuickFailures;) {
+    const auto clone = clone_fuse_device(device);
     const Deadline began = Clock::now();
-    DSEC_TRY(status, run_one_worker(inheritance));
+    const auto status = clone.and_then([&](const Fd& cloned) {
+      inheritance.fuse_device = cloned.get();
+      return run_one_worker(inheritance);
+    });
     if (status == 0) {
       return {};
     }
-    log_warning("the cache's worker ended with status ", status, "; starting another");
+    log_warning("the cache's worker failed: ",
+                status ? cat("wait status ", *status) : status.error().message);
+    quick_failures = Clock::now() < began + 2s ? quick_failures + 1 : 0;
     // A request that kills each worker must fail in the end. Closing the clone fails them all, so
     // that comes after the failure is on record.
-    const bool again = inheritance.after_crash && Clock::now() < began + 2s;
+    const bool again = quick_failures > 1;
     const bool resent = !again && resend_fuse_requests(device);
     Pulse& pulse = inheritance.pulse;
     if (!resent || pulse.last_wait == Pulse::kNow) {
       pulse.last_failure = ticks(Clock::now());
       pulse.last_wait = pulse.last_failure.load();
     }
-    inheritance.after_crash = true;
-    std::this_thread::sleep_for(again ? 200ms : 0ms);
+    std::this_thread::sleep_for(again ? 300ms : 0ms);
   }
+  return fail(Code::internal, "its workers keep failing");
 }
 
 Result<> supervise(Fd& control) {
@@ -88,6 +94,9 @@ Result<> supervise(Fd& control) {
   DSEC_TRY(settings, file_in_memory("settings", envelope.frame.payload));
   DSEC_TRY(pulse_file, file_in_memory("pulse", std::string(4 * kKiB, '\0')));
   DSEC_TRY(pulse, Mapping::of(pulse_file.get(), sizeof(Pulse), PROT_READ | PROT_WRITE));
+  DSEC_TRY(counts_file, file_in_memory("open counts", ""));
+  DSEC_SYS(ftruncate(counts_file.get(), sizeof(OpenCounts)), "size a file in memory");
+  DSEC_TRY(counts, Mapping::of(counts_file.get(), sizeof(OpenCounts), PROT_READ | PROT_WRITE));
   DSEC_TRY(self, open_pidfd(getpid()));
   unlinkat(folder, std::string(kSocket).c_str(), 0);
   DSEC_TRY(listener, listen_for_packets(cat("/proc/self/fd/", folder, '/', kSocket)));
@@ -99,7 +108,8 @@ Result<> supervise(Fd& control) {
                           .listener = listener.get(),
                           .settings = settings.get(),
                           .ready_fds = {mount.root.get(), pulse_file.get(), self.get()},
-                          .pulse = *reinterpret_cast<Pulse*>(pulse.data())};
+                          .pulse = *reinterpret_cast<Pulse*>(pulse.data()),
+                          .open_counts = *reinterpret_cast<OpenCounts*>(counts.data())};
   return keep_a_worker(inheritance, mount.device.get());
 }
 

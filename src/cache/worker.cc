@@ -11,6 +11,7 @@
 #include "image/holds.h"
 #include "image/stored_layers.h"
 #include "os/file.h"
+#include "os/process.h"
 
 namespace dsec::cache {
 namespace {
@@ -22,6 +23,11 @@ std::vector<Layer> layers_named(const std::vector<LayerName>& names) {
     layers.push_back({name.digest, name.size_bytes, name.index_digest});
   }
   return layers;
+}
+
+bool is_alive(uint32_t pid) {
+  static const Fd proc = open_directory(AT_FDCWD, "/proc").value_or(Fd());
+  return start_time_of(proc.get(), static_cast<pid_t>(pid)).has_value();
 }
 
 void repeat(Duration pause, std::function<void()> job) {
@@ -36,7 +42,9 @@ void repeat(Duration pause, std::function<void()> job) {
 class Worker {
  public:
   Worker(const Inheritance& inheritance, std::unique_ptr<Shelf> shelf)
-      : inheritance_(inheritance), shelf_(std::move(shelf)), trouble_(inheritance.pulse) {}
+      : inheritance_(inheritance),
+        shelf_(std::move(shelf)),
+        trouble_(inheritance.pulse, is_alive) {}
 
   Result<> apply(const Configure& settings) {
     const std::lock_guard lock(configuring_);
@@ -190,7 +198,7 @@ class Worker {
 
 Result<> run_worker(const Inheritance& inheritance) {
   DSEC_TRY(folder, ensure_directory(inheritance.folder, "layers-1", 0700));
-  DSEC_TRY(shelf, Shelf::open(std::move(folder), inheritance.after_crash));
+  DSEC_TRY(shelf, Shelf::open(std::move(folder), inheritance.open_counts));
   DSEC_SYS(lseek(inheritance.settings, 0, SEEK_SET), "rewind the settings");
   DSEC_TRY(bytes, read_all(inheritance.settings, kLargestPacket));
   Configure settings;

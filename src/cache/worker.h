@@ -1,7 +1,7 @@
 // The cache process proper: serves the kernel's reads and the server's requests.
 #pragma once
 
-#include "cache/messages.h"
+#include "cache/open_counts.h"
 
 namespace dsec::cache {
 
@@ -14,7 +14,7 @@ struct Inheritance {
   int settings;  // A file in memory with the latest Configure.
   std::vector<int> ready_fds;
   Pulse& pulse;
-  bool after_crash;
+  OpenCounts& open_counts;
 };
 
 // Returns only with an error.

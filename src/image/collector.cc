@@ -115,7 +115,8 @@ class Collector {
       std::erase_if(digests, [&](const std::string& digest) { return needs.has(digest); });
       return remove(digests, false, lease_ends);
     });
-    const auto ended = store_.remove(*announced);
+    // A removal that may yet arrive must still be announced, so that sweep is left to expire.
+    const auto ended = in_doubt_ ? ok() : store_.remove(*announced);
     return removed ? ended : removed;
   }
 
@@ -128,13 +129,23 @@ class Collector {
         if (Clock::now() >= lease_ends) {
           return fail(Code::store_unavailable, "the store is too slow to collect; try again");
         }
-        DSEC_CHECK(dry_run ? ok() : store_.remove(key));
+        DSEC_CHECK(dry_run ? ok() : remove_object(key));
       }
       const std::lock_guard lock(mutex);
       ++collected_.removed_layers;
       collected_.freed_bytes += bytes;
       return meter_.advance(bytes);
     });
+  }
+
+  // A slow success may have been a second attempt.
+  Result<> remove_object(const std::string& key) {
+    const Deadline prompt_until = after(4s);
+    auto removed = store_.remove(key);
+    if (!removed || Clock::now() > prompt_until) {
+      in_doubt_ = true;
+    }
+    return removed;
   }
 
   Result<> remove_leftovers() {
@@ -160,6 +171,7 @@ class Collector {
   Meter& meter_;
   std::map<std::string, std::vector<std::string>> keys_;  // By the layer's digest.
   Collected collected_;
+  std::atomic<bool> in_doubt_ = false;
 };
 
 }  // namespace

@@ -108,8 +108,6 @@ Result<std::optional<LayerList>> Holds::read(const std::string& key) {
 
 Result<> Holds::tidy() {
   DSEC_TRY(keys, store_.list(cat(kHoldsPrefix, node_id_, '/')));
-  DSEC_TRY(sweeps, store_.list(cat(kSweepsPrefix, node_id_, '.')));
-  keys.insert(keys.end(), sweeps.begin(), sweeps.end());
   // Only now, since a key lives before it is written.
   std::set<std::string> living;
   {

@@ -35,7 +35,7 @@ class Holds {
 
   Result<Hold> announce_sweep(std::vector<std::string> digests);
 
-  // Removes this node's holds and sweeps that no longer live, a killed server's too.
+  // Removes this node's holds that no longer live, a killed server's too.
   Result<> tidy();
 
   // For a node that is gone for good. Gives how many holds it had.

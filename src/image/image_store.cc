@@ -38,15 +38,20 @@ struct Pin {
   }
 };
 
-Result<std::string> load_node_id(int directory) {
-  const std::string file = "node-id";
-  auto stored = read_file(directory, file, kKiB);
-  if (stored || stored.error().os_error != ENOENT) {
-    return stored;
+// Machines made from one disk image must not take each other's holds for their own.
+Result<std::string> load_node_id(int directory, const std::string& path) {
+  const std::string file = "node-seed";
+  auto seed = read_file(directory, file, kKiB);
+  if (!seed && seed.error().os_error == ENOENT) {
+    seed = random_hex(8);
+    DSEC_CHECK(replace_file(directory, file, *seed, 0600));
   }
-  std::string id = random_hex(8);
-  DSEC_CHECK(replace_file(directory, file, id, 0600));
-  return id;
+  return seed.map([&](std::string identity) {
+    for (const char* source : {"/etc/machine-id", "/sys/class/dmi/id/product_uuid"}) {
+      identity += read_file(AT_FDCWD, source, kKiB).value_or("");
+    }
+    return sha256_hex(identity + path).substr(0, 16);
+  });
 }
 
 Result<History> with_image(History history, const ImagePtr& image, bool replace) {
@@ -75,7 +80,8 @@ ImageStore::ImageStore(std::unique_ptr<ObjectStore> objects, const StoreOptions&
 Result<std::unique_ptr<ImageStore>> ImageStore::open(const StoreOptions& options) {
   DSEC_CHECK(make_directories(AT_FDCWD, options.directory, 0700));
   DSEC_TRY(directory, open_directory(AT_FDCWD, options.directory));
-  DSEC_TRY(node_id, options.shared ? load_node_id(directory.get()) : std::string("0"));
+  DSEC_TRY(node_id,
+           options.shared ? load_node_id(directory.get(), options.directory) : std::string("0"));
   DSEC_TRY(objects,
            ObjectStore::open(options.shared.value_or(StoreAddress{options.directory}), node_id));
   std::unique_ptr<ImageStore> store(new ImageStore(std::move(objects), options, node_id));
@@ -108,6 +114,11 @@ Result<> ImageStore::identify(int directory) {
   }
   id_ = *id;
   if (!shared_) {
+    // No other process has this store, so whatever is unfinished is a killed server's.
+    DSEC_TRY(sweeps, objects_->list(std::string(kSweepsPrefix)));
+    for (const std::string& sweep : sweeps) {
+      DSEC_CHECK(objects_->remove(sweep));
+    }
     return objects_->discard_unfinished(true);
   }
   return replace_file(directory, note, id_, 0600);

@@ -70,6 +70,9 @@ class LinkFollower {
     return followed;
   }
 
+  // The glob's last name in the last real folder that the rest led to, if it led to any.
+  const std::string& end() const { return end_; }
+
  private:
   Result<std::optional<Inode>> probe(const std::string& path) {
     DSEC_CHECK(spend(budget_, 1, 0));
@@ -104,6 +107,9 @@ class LinkFollower {
 
   // It stops at **, which would have it search the whole image.
   Result<> follow(const std::string& folder, Names rest) {
+    if (rest.size() == 1) {
+      end_ = cat(folder, '/', rest[0]);
+    }
     if (rest.size() < 2 || rest[0].find("**") != std::string_view::npos) {
       return {};
     }
@@ -136,6 +142,7 @@ class LinkFollower {
   const SandboxFile& root_;
   Budget& budget_;
   GlobSet& globs_;
+  std::string end_;
   std::set<std::pair<std::string, size_t>> seen_;  // Folders, and how many names were left there.
 };
 
@@ -182,7 +189,11 @@ Result<OmissionRules> OmissionRules::make(const Omissions& omissions, const Sand
     }
   }
   for (const std::string& glob : omissions.paths) {
-    DSEC_CHECK(LinkFollower(merged, budget, rules.named_).add(glob));
+    LinkFollower follower(merged, budget, rules.named_);
+    DSEC_CHECK(follower.add(glob));
+    if (glob.find_first_of("*?[") == std::string::npos && !follower.end().empty()) {
+      rules.plain_paths_.push_back(follower.end());
+    }
   }
   return rules;
 }

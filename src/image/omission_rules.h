@@ -23,11 +23,16 @@ class OmissionRules {
   State at_root() const;
   State enter(const State& folder, std::string_view name) const;
   bool omits(const State& state, uint32_t mode) const;
+  bool is_history(const State& state) const { return histories_.matches(state.histories); }
+
+  // Where the paths that were named with no wildcard really are.
+  const std::vector<std::string>& plain_paths() const { return plain_paths_; }
 
  private:
   GlobSet named_;
   GlobSet histories_;
   GlobSet logs_;
+  std::vector<std::string> plain_paths_;
 };
 
 }  // namespace dsec::image

@@ -49,6 +49,29 @@ void take_in(Node& layer, Node& folders) {
   }
 }
 
+// Deletes what lies below at `names`, unless the layer already hides it.
+Result<> remove_path(Node& folder, LazyPlace& below, std::span<const std::string_view> names) {
+  LazyPlace place(below, names[0]);
+  DSEC_TRY(lower, place.get());
+  if (folder.opaque || !(names.size() == 1 ? lower->exists() : lower->is_folder())) {
+    return {};
+  }
+  auto& slot = folder.children[std::string(names[0])];
+  if (names.size() == 1) {
+    slot = std::make_unique<Node>(Node{new_whiteout()});
+    return {};
+  }
+  const bool is_new = !slot;
+  if (is_new) {
+    slot = std::make_unique<Node>(Node{std::make_shared<const Inode>(lower->inode())});
+  }
+  DSEC_CHECK(slot->is_folder() ? remove_path(*slot, place, names.subspan(1)) : ok());
+  if (is_new && slot->children.empty()) {
+    folder.children.erase(std::string(names[0]));
+  }
+  return {};
+}
+
 class Packer {
  public:
   Packer(const SandboxFile& merged, const OmissionRules& rules, uint32_t first_id,
@@ -131,7 +154,8 @@ class Packer {
       return delete_lower(visit);
     }
     if (type != S_IFDIR) {
-      return nullptr;
+      // Whoever emptied a history must not get the one below back.
+      return rules_.is_history(visit.rules) ? delete_lower(visit) : nullptr;
     }
     DSEC_TRY(xattrs, visit.file().xattrs());
     if (xattrs.contains(kRedirectXattr) || is_opaque(xattrs)) {
@@ -227,6 +251,10 @@ Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
     Budget budget;
     DSEC_TRY(folders, load_tree(*changes.folders, open, budget, meter));
     take_in(root, folders.root);
+  }
+  for (const std::string& path : rules.plain_paths()) {
+    LazyPlace top(below);
+    DSEC_CHECK(remove_path(root, top, split(std::string_view(path).substr(1), '/')));
   }
   return finish_layer(scratch, writer, root, meter);
 }

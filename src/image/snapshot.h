@@ -16,7 +16,8 @@ struct Changes {
   std::optional<Layer> folders;
 };
 
-// Changes to leave out. Deletions always count, so nothing that was removed comes back.
+// A path with no wildcard is left out whole, even if a lower layer brought it. Of the others, the
+// changes are left out, but deletions still count.
 struct Omissions {
   bool traces = true;              // Shells' and interpreters' histories, and logs.
   std::vector<std::string> paths;  // Absolute globs; ** crosses folders. A folder goes whole.

@@ -29,9 +29,8 @@ Failure exhausted(std::string_view resource) {
                        Executed::yes});
 }
 
-Deadline birth_of(const Sandbox& sandbox) {
-  const auto created = static_cast<int64_t>(sandbox.record.description.created_at_ms);
-  return Clock::now() - std::chrono::milliseconds(unix_millis() - created);
+Ending ending_of(const protocol::ProcessState& process) {
+  return {process.outcome == Outcome::timed_out, process.exit_code};
 }
 
 Task<> forget_result(AgentLink link) {
@@ -74,10 +73,7 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
     co_return exhausted("memory");
   }
   if (ended != nullptr) {
-    const Deadline began = sandbox_->process_starts.find(ended->id).value_or(birth_of(*sandbox_));
-    const Ending ending{ended->outcome == Outcome::timed_out, ended->exit_code,
-                        Clock::now() - began};
-    DSEC_CO_CHECK(co_await agents_.store().check(sandbox_, began, ending));
+    DSEC_CO_CHECK(co_await agents_.store().check_process(sandbox_, ended->id, ending_of(*ended)));
   }
   co_return item;
 }
@@ -89,9 +85,9 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
   std::optional<AgentLink> link;
   const StepRequest step_request{step, step.empty() ? "" : fingerprint_of(request), true,
                                  std::chrono::milliseconds(request.timeout_ms)};
-  const Steps::Action action = [&](uint64_t index) {
-    request.token = step.empty() ? 0 : index + 1;
-    return execute(sandbox, request, std::move(early), link);
+  const Steps::Action action = [&](Steps::Attempt attempt) {
+    request.token = step.empty() ? 0 : attempt.index + 1;
+    return execute(sandbox, request, attempt.first_began, std::move(early), link);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
   if (link && result.stored) {
@@ -100,7 +96,8 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
   co_return unpack<protocol::Finished>(result);
 }
 
-Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request, Fd early,
+Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request,
+                                       Deadline first_began, Fd early,
                                        std::optional<AgentLink>& link) {
   co_await disk_.before_work(sandbox);
   co_await until_thawed(sandbox);
@@ -119,12 +116,10 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
     const Error error = co_await agents_.explain(sandbox, result.error());
     co_return Failure(co_await agents_.store().explain(sandbox, began, error));
   }
-  // When one began that an earlier server started, nobody knows.
-  const bool rejoined = request.token != 0 && request.token <= sandbox->adopted_at_index;
   const Ending ending{result->outcome == Outcome::timed_out, result->exit_code,
                       std::chrono::microseconds(result->wall_us)};
   DSEC_CO_CHECK(
-      co_await agents_.store().check(sandbox, rejoined ? birth_of(*sandbox) : began, ending));
+      co_await agents_.store().check_command(sandbox, std::min(began, first_began), ending));
   // What the stop did to the command is not the command's own result.
   if (!sandbox->running()) {
     co_return Failure(sandbox->gone(Executed::yes));
@@ -173,7 +168,7 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
   const std::string frame = wire::encode(request);
   request.timeout_ms = 0;
   const StepRequest step_request{step, sha256_hex(wire::encode(request))};
-  const Steps::Action action = [&](uint64_t) -> Task<Result<Answer>> {
+  const Steps::Action action = [&](Steps::Attempt) -> Task<Result<Answer>> {
     co_await disk_.before_work(sandbox);
     const Deadline began = Clock::now();
     const auto answer = co_await agents_.call<protocol::Processes>(sandbox, frame);
@@ -181,7 +176,8 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
       co_return Failure(co_await agents_.store().explain(sandbox, began, answer.error()));
     }
     DSEC_CO_TRY(started, vetted(*answer, true));
-    sandbox->process_starts.note(started.all[0].id, began);
+    sandbox->process(started.all[0].id).began = began;
+    sandbox->background_since = std::min(began, sandbox->background_since.value_or(kNever));
     co_return Answer{wire::encode_fields(started.all[0])};
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
@@ -193,6 +189,13 @@ Task<Result<std::vector<protocol::ProcessState>>> Commands::list(SandboxPtr sand
   DSEC_CO_TRY(answer, co_await agents_.call<protocol::Processes>(sandbox, request));
   DSEC_CO_TRY(processes, vetted(answer, false));
   co_return processes.all;
+}
+
+Task<Result<>> Commands::check_ending(SandboxPtr sandbox, const protocol::ProcessState& process) {
+  if (process.running) {
+    co_return ok();
+  }
+  co_return co_await agents_.store().check_process(sandbox, process.id, ending_of(process));
 }
 
 Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch request) {
@@ -208,7 +211,7 @@ Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch r
 Task<Result<bool>> Commands::control(SandboxPtr sandbox, const std::string& request,
                                      const std::string& step) {
   const StepRequest step_request{step, sha256_hex(request)};
-  const Steps::Action action = [&](uint64_t) -> Task<Result<Answer>> {
+  const Steps::Action action = [&](Steps::Attempt) -> Task<Result<Answer>> {
     DSEC_CO_CHECK(
         co_await agents_.call<protocol::Done>(sandbox, request, protocol::kInputPatience));
     co_return Answer();

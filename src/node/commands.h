@@ -37,6 +37,8 @@ class Commands {
   Task<Result<Stepped<protocol::ProcessState>>> start(SandboxPtr sandbox, protocol::Start request,
                                                       const std::string& step);
   Task<Result<std::vector<protocol::ProcessState>>> list(SandboxPtr sandbox);
+  // An error if it has ended, and the store has made its outcome void.
+  Task<Result<>> check_ending(SandboxPtr sandbox, const protocol::ProcessState& process);
   Task<Result<OutputStream>> watch(SandboxPtr sandbox, protocol::Watch request);
 
   // Sends an encoded Input, Signal, Resize or Kill. Gives whether it was a replay.
@@ -44,8 +46,8 @@ class Commands {
                              const std::string& step);
 
  private:
-  Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request, Fd early,
-                               std::optional<AgentLink>& link);
+  Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request,
+                               Deadline first_began, Fd early, std::optional<AgentLink>& link);
   Task<Result<wire::Frame>> await_result(SandboxPtr sandbox, const protocol::Run& request,
                                          AgentLink& link);
   Task<Result<>> check_cause(SandboxPtr sandbox, const protocol::Finished& result, Deadline began);

@@ -51,7 +51,9 @@ Task<Result<T>> Images::await(Started<T> started, Duration patience) {
 }
 
 Result<Images::Lookup> Images::look_up(const std::string& reference) {
-  if (const auto found = lookups_.find(reference); found != lookups_.end()) {
+  // An older one may be stuck in a mount that has since been replaced.
+  if (const auto found = lookups_.find(reference);
+      found != lookups_.end() && Clock::now() < found->second.began + patience_) {
     return found->second;
   }
   Lookup lookup;
@@ -220,8 +222,14 @@ Started<cache::Warmed> Images::start_warm(ImagePtr image, bool all, Cache cache)
   });
 }
 
-Result<Fd> Images::make_spool() {
-  return store_.make_unnamed_file().map_error([&](Error error) { return store_.explain(error); });
+// Closing it frees all of its blocks, which the event loop must not wait for.
+Result<std::shared_ptr<Fd>> Images::make_spool() {
+  auto file = store_.make_unnamed_file();
+  if (!file) {
+    return Failure(store_.explain(file.error()));
+  }
+  const auto close_elsewhere = [this](Fd* done) { spoolers_.submit([done] { delete done; }); };
+  return std::shared_ptr<Fd>(new Fd(std::move(*file)), close_elsewhere);
 }
 
 Started<std::shared_ptr<Fd>> Images::start_export(ImagePtr image) {
@@ -231,11 +239,11 @@ Started<std::shared_ptr<Fd>> Images::start_export(ImagePtr image) {
     const auto open = [&](const Layer& layer) {
       return image::open_stored(store_.objects(), layer);
     };
-    if (const auto written = image::write_oci_archive(*image, open, file.get(), meter); !written) {
+    if (const auto written = image::write_oci_archive(*image, open, file->get(), meter); !written) {
       return fail_within(store_.explain(written.error()), "export ", quote(image->name));
     }
-    DSEC_SYS(lseek(file.get(), 0, SEEK_SET), "rewind an archive");
-    return std::make_shared<Fd>(std::move(file));
+    DSEC_SYS(lseek(file->get(), 0, SEEK_SET), "rewind an archive");
+    return file;
   });
 }
 

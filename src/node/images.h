@@ -52,7 +52,7 @@ class Images {
   Started<std::shared_ptr<Fd>> start_export(ImagePtr image);
 
   // A file that has no name, for an upload.
-  Result<Fd> make_spool();
+  Result<std::shared_ptr<Fd>> make_spool();
 
   ImageStore& store() { return store_; }
   Workers& spoolers() { return spoolers_; }

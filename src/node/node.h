@@ -95,7 +95,7 @@ class Node {
   Steps steps_{*store_};
   DiskGuard disk_{gauge_, sandboxes_, agents_, options_.admission.disk_reserve_bytes};
   Commands commands_;
-  Snapshots snapshots_{*image_store_, stacks_, steps_};
+  Snapshots snapshots_{*image_store_, stacks_, steps_, options_.admission.disk_reserve_bytes};
   Transfers transfers_{agents_, steps_, disk_, *store_};
 };
 

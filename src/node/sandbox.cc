@@ -1,5 +1,7 @@
 #include "node/sandbox.h"
 
+#include <algorithm>
+
 namespace dsec {
 
 std::string_view name_of(State state) {
@@ -27,21 +29,21 @@ Error Sandbox::gone(Executed executed) const {
           executed};
 }
 
-void ProcessStarts::note(uint32_t id, Deadline time) {
-  constexpr size_t kMost = 512;
-  if (starts_.size() == kMost) {
-    starts_.erase(starts_.begin());
+ProcessRecord& Sandbox::process(uint32_t id) {
+  if (const auto found = std::ranges::find(processes, id, &ProcessRecord::id);
+      found != processes.end()) {
+    return *found;
   }
-  starts_.emplace_back(id, time);
+  constexpr size_t kMost = 1024;
+  if (processes.size() == kMost) {
+    processes.erase(processes.begin());
+  }
+  return processes.emplace_back(
+      id, from_unix_millis(static_cast<int64_t>(record.description.created_at_ms)));
 }
 
-std::optional<Deadline> ProcessStarts::find(uint32_t id) const {
-  for (const auto& [known, time] : starts_) {
-    if (known == id) {
-      return time;
-    }
-  }
-  return std::nullopt;
+Deadline from_unix_millis(int64_t time) {
+  return Clock::now() - std::chrono::milliseconds(unix_millis() - time);
 }
 
 Task<> until_thawed(SandboxPtr sandbox) {

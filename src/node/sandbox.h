@@ -82,14 +82,11 @@ struct DiskUse {
   Deadline last_over = Deadline::min();
 };
 
-// When the latest background processes were started, by their ids.
-class ProcessStarts {
- public:
-  void note(uint32_t id, Deadline time);
-  std::optional<Deadline> find(uint32_t id) const;
-
- private:
-  std::vector<std::pair<uint32_t, Deadline>> starts_;
+// A background process, as the store's watch knows it.
+struct ProcessRecord {
+  uint32_t id = 0;
+  Deadline began;
+  std::optional<Result<>> verdict;
 };
 
 struct Stack;
@@ -104,9 +101,12 @@ struct Sandbox {
   bool being_measured = false;
   std::shared_ptr<Stack> stack;   // Null once it has stopped.
   std::shared_ptr<Event> thawed;  // Not null while a snapshot holds it still.
-  uint64_t adopted_at_index = 0;  // Entries before this one began under an earlier server.
-  ProcessStarts process_starts;
-  Deadline store_asked_at;  // Failed reads before this are accounted for.
+  // It may have had background processes from then on, whose failed reads nobody has asked about.
+  std::optional<Deadline> background_since;
+  std::vector<ProcessRecord> processes;  // The latest.
+
+  // One that is not on record may have begun as early as the sandbox.
+  ProcessRecord& process(uint32_t id);
 
   bool running() const { return record.state == State::running; }
 
@@ -115,6 +115,8 @@ struct Sandbox {
 };
 
 using SandboxPtr = std::shared_ptr<Sandbox>;
+
+Deadline from_unix_millis(int64_t time);
 
 Task<> until_thawed(SandboxPtr sandbox);
 

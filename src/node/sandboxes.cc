@@ -57,7 +57,8 @@ Result<> Sandboxes::adopt() {
     const auto busy_for = std::chrono::milliseconds(survivor.busy_until_ms - unix_millis());
     const auto sandbox = std::make_shared<Sandbox>(std::move(survivor.record), std::move(instance));
     sandbox->history = survivor.history;
-    sandbox->adopted_at_index = survivor.history.next_index;
+    sandbox->background_since =
+        from_unix_millis(static_cast<int64_t>(sandbox->record.description.created_at_ms));
     sandbox->stack = *stack;
     sandbox->last_active = after(std::max(busy_for, 0ms));
     // The last server may have blocked its writes, so its first command measures it again.

@@ -1,5 +1,7 @@
 #include "node/snapshots.h"
 
+#include <sys/statvfs.h>
+
 #include "base/crypto.h"
 #include "base/scope_exit.h"
 #include "image/bounds.h"
@@ -18,7 +20,7 @@ Task<Result<Stepped<Snapshot>>> Snapshots::take(SandboxPtr sandbox, const Snapsh
   // It changes nothing in the sandbox, so one that was cut off can simply be taken again.
   const StepRequest step_request{step, sha256_hex("snapshot " + wire::encode_fields(request)),
                                  true};
-  const Steps::Action action = [&](uint64_t) { return pack_and_store(sandbox, request); };
+  const Steps::Action action = [&](Steps::Attempt) { return pack_and_store(sandbox, request); };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
   co_return unpack<Snapshot>(result);
 }
@@ -35,7 +37,7 @@ Task<Result<Answer>> Snapshots::pack_and_store(SandboxPtr sandbox, const Snapsho
   const ScopeExit leave([&] { --under_way_; });
   const StackPtr stack = sandbox->stack;  // Its layers stay held, even if the sandbox stops.
   const auto make_scratch = [&] { return store_.make_scratch(); };
-  auto scratch = co_await packers_.run(make_scratch);
+  auto scratch = co_await senders_.run(make_scratch);
   if (!scratch) {
     co_return Failure(store_.explain(scratch.error()));
   }
@@ -52,7 +54,7 @@ Task<Result<Answer>> Snapshots::pack_and_store(SandboxPtr sandbox, const Snapsho
     image.layers.push_back(*layer);
     return store(std::move(image), request, folder.get());
   };
-  const auto snapshot = co_await (layer ? senders_ : packers_).run(finish);
+  const auto snapshot = co_await senders_.run(finish);
   if (!snapshot) {
     co_return fail_within(store_.explain(snapshot.error()), "snapshot");
   }
@@ -61,10 +63,16 @@ Task<Result<Answer>> Snapshots::pack_and_store(SandboxPtr sandbox, const Snapsho
 
 Task<Result<Layer>> Snapshots::pack(SandboxPtr sandbox, const Stack& stack,
                                     const SnapshotRequest& request, int scratch) {
-  co_await until_thawed(sandbox);
+  // Its commands are held up only from when its turn has come.
+  while (sandbox->thawed || packing_ == most_packing_) {
+    pack_ended_.clear();
+    co_await pack_ended_.wait();
+  }
   if (!sandbox->running()) {
     co_return Failure(sandbox->gone());
   }
+  ++packing_;
+  const Deadline began = Clock::now();
   sandbox->thawed = std::make_shared<Event>();
   const auto instance = sandbox->instance;
   const auto read_changes = [&]() -> Result<Layer> {
@@ -73,12 +81,30 @@ Task<Result<Layer>> Snapshots::pack(SandboxPtr sandbox, const Stack& stack,
     const image::Changes changes{files.changes.get(), files.root.get(), files.first_id,
                                  stack.image.layers, stack.folders};
     const auto open = [&](const Layer& layer) { return stacks_.open_layer(stack, layer); };
-    image::Meter unseen({}, {});
-    return image::pack_changes(changes, {!request.keep_traces, request.exclude}, open, scratch,
-                               unseen);
+    // A renamed folder of the image costs the sandbox no disk, and its copy may be large.
+    std::stop_source short_of_disk;
+    const auto watch_disk = [&](const ImportProgress&) {
+      struct statvfs disk{};
+      if (fstatvfs(scratch, &disk) == 0 && disk.f_bavail * disk.f_frsize < disk_reserve_bytes_) {
+        short_of_disk.request_stop();
+      }
+    };
+    image::Meter meter(watch_disk, short_of_disk.get_token());
+    auto packed =
+        image::pack_changes(changes, {!request.keep_traces, request.exclude}, open, scratch, meter);
+    if (short_of_disk.stop_requested()) {
+      return fail(Code::no_capacity, "the node is down to admission.disk_reserve_mb; free some of ",
+                  "the disk that holds the server's state directory");
+    }
+    return packed;
   };
   auto layer = co_await packers_.run(read_changes);
+  --packing_;
   std::exchange(sandbox->thawed, nullptr)->set();
+  pack_ended_.set();
+  if (!layer) {
+    layer = Failure(co_await stacks_.watch().explain(sandbox, began, layer.error()));
+  }
   // Its files may have been going as they were read.
   co_return sandbox->running() ? layer : Failure(sandbox->gone());
 }

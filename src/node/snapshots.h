@@ -24,8 +24,8 @@ struct Snapshot {
 
 class Snapshots {
  public:
-  Snapshots(ImageStore& store, Stacks& stacks, Steps& steps)
-      : store_(store), stacks_(stacks), steps_(steps) {}
+  Snapshots(ImageStore& store, Stacks& stacks, Steps& steps, uint64_t disk_reserve_bytes)
+      : store_(store), stacks_(stacks), steps_(steps), disk_reserve_bytes_(disk_reserve_bytes) {}
 
   // The sandbox stands still while its changes are packed, and runs on while they are stored.
   Task<Result<Stepped<Snapshot>>> take(SandboxPtr sandbox, const SnapshotRequest& request,
@@ -40,8 +40,12 @@ class Snapshots {
   ImageStore& store_;
   Stacks& stacks_;
   Steps& steps_;
+  uint64_t disk_reserve_bytes_;
   unsigned under_way_ = 0;
-  Workers packers_{"dsec-pack", std::clamp(std::thread::hardware_concurrency() / 2, 2U, 16U)};
+  const unsigned most_packing_ = std::clamp(std::thread::hardware_concurrency() / 2, 4U, 16U);
+  unsigned packing_ = 0;
+  Event pack_ended_;
+  Workers packers_{"dsec-pack", most_packing_};
   Workers senders_{"dsec-snapshot", 16};
 };
 

@@ -216,13 +216,14 @@ Result<std::vector<Survivor>> StateStore::running() {
 
 Result<std::optional<StoredStep>> StateStore::find_step(int64_t serial, std::string_view step) {
   std::optional<StoredStep> found;
-  DSEC_CHECK(database_->run(
-      "SELECT position, fingerprint, answer FROM steps WHERE sandbox = ? AND step = ?",
-      {serial, step}, [&](const Row& row) {
-        found = {static_cast<uint64_t>(row.number(0)), std::string(row.bytes(1)),
-                 std::string(row.bytes(2))};
-        return false;
-      }));
+  DSEC_CHECK(
+      database_->run("SELECT position, fingerprint, answer, busy_until_ms FROM steps WHERE sandbox "
+                     "= ? AND step = ?",
+                     {serial, step}, [&](const Row& row) {
+                       found = {static_cast<uint64_t>(row.number(0)), std::string(row.bytes(1)),
+                                std::string(row.bytes(2)), row.number(3)};
+                       return false;
+                     }));
   return found;
 }
 

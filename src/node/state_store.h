@@ -26,6 +26,7 @@ struct StoredStep {
   uint64_t index = 0;
   std::string fingerprint;
   std::string answer;  // Empty until it has one.
+  int64_t busy_until_ms = 0;
 };
 
 struct Survivor {

@@ -78,7 +78,9 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, const StepRequ
     co_return interrupted(request.name);
   }
 
-  auto answer = co_await action(turn.step.index);
+  const int64_t began_ms = turn.step.busy_until_ms - request.longest / 1ms;
+  const Attempt attempt{turn.step.index, turn.is_new ? kNever : from_unix_millis(began_ms)};
+  auto answer = co_await action(attempt);
   if (!answer && !turn.is_new && answer.error().executed != Executed::yes) {
     // This attempt's failure says nothing of whether the first one ran.
     answer.error().executed = Executed::unknown;

@@ -52,7 +52,11 @@ Result<Stepped<T>> unpack(const StepResult& result) {
 
 class Steps {
  public:
-  using Action = std::function<Task<Result<Answer>>(uint64_t index)>;
+  struct Attempt {
+    uint64_t index = 0;
+    Deadline first_began = kNever;  // Of the attempt that this one rejoins, if any.
+  };
+  using Action = std::function<Task<Result<Answer>>(Attempt)>;
 
   explicit Steps(StateStore& store) : store_(store) {}
 

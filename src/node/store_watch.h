@@ -21,7 +21,10 @@ class StoreWatch {
  public:
   // store_unavailable if a command's result is not to be trusted. A read that failed in the
   // background, between commands, counts against the next to end.
-  Task<Result<>> check(SandboxPtr sandbox, Deadline began, Ending ending);
+  Task<Result<>> check_command(SandboxPtr sandbox, Deadline began, Ending ending);
+
+  // The same for a background process. It is judged once, when it is first seen to have ended.
+  Task<Result<>> check_process(SandboxPtr sandbox, uint32_t id, Ending ending);
 
   // The same for work that changes nothing.
   Task<Result<>> check_read(SandboxPtr sandbox, Deadline began);
@@ -33,11 +36,10 @@ class StoreWatch {
   Task<bool> has_stalled(SandboxPtr sandbox, Deadline since);
 
  private:
-  // Has the cache asked only if something has failed since `failures_since`, or with `waits`,
-  // has waited.
-  Task<cache::Trouble> ask(const Stack& stack, cache::Ask request, Deadline failures_since,
-                           bool waits);
-  Task<cache::Trouble> ask_about(SandboxPtr sandbox, Deadline began, bool waits);
+  // The cache is asked only if some read on the node has waited or failed.
+  Task<cache::Trouble> ask(const Stack& stack, cache::Ask request);
+  Task<cache::Trouble> ask_about(SandboxPtr sandbox, Deadline began,
+                                 std::optional<Deadline> unasked_since = std::nullopt);
 
   Workers askers_{"dsec-ask", 2};
 };

@@ -49,7 +49,7 @@ Task<Result<AgentLink>> Transfers::open(SandboxPtr sandbox, const protocol::Tran
 Task<Result<bool>> Transfers::upload(SandboxPtr sandbox, const protocol::Transfer& request,
                                      const std::string& step, const PieceSource& source) {
   const StepRequest step_request{step, sha256_hex(wire::encode(request))};
-  const Steps::Action action = [&](uint64_t) {
+  const Steps::Action action = [&](Steps::Attempt) {
     return send_in(sandbox, request, !step.empty(), source);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
@@ -128,8 +128,8 @@ Task<Result<>> Transfers::download(SandboxPtr sandbox, const protocol::Transfer&
   }
   // A read changes nothing, so one that was cut off can simply be done again.
   const StepRequest step_request{step, sha256_hex(wire::encode(request)), true};
-  const Steps::Action action = [&](uint64_t index) {
-    return store_content(sandbox, request, index);
+  const Steps::Action action = [&](Steps::Attempt attempt) {
+    return store_content(sandbox, request, attempt.index);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
   co_return co_await send_stored(*sandbox, result, sink);

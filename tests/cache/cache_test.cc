@@ -17,55 +17,84 @@ Deadline at(int64_t millis) { return Deadline(1h + std::chrono::milliseconds(mil
 
 class Troubles : public testing::Test {
  protected:
-  Trouble ask(const std::string& reader, int64_t since, int64_t now, bool earlier_too = false) {
-    return log_.answer({{1}, reader, ticks(at(since)), earlier_too}, at(now));
+  Trouble ask(const std::string& reader, int64_t since, int64_t now,
+              std::optional<int64_t> unasked = std::nullopt) {
+    return log_.answer({{1}, reader, ticks(at(since)), unasked ? ticks(at(*unasked)) : 0}, at(now));
   }
-  void wait(LayerId layer, int64_t began, int64_t ended) {
-    log_.begin_wait(layer, at(began));
-    log_.end_wait(layer, at(began), at(ended));
+  TroubleLog::WaitPlace wait(LayerId layer, int64_t began, const std::string& sandbox = "a") {
+    return log_.begin_wait(layer, {7, sandbox}, at(began));
+  }
+  void fail(LayerId layer, const std::string& sandbox, int64_t time) {
+    log_.note_failure(layer, {7, sandbox}, "why", at(time));
   }
 
   Pulse pulse_{};
-  TroubleLog log_{pulse_};
+  bool alive_ = true;
+  TroubleLog log_{pulse_, [this](uint32_t) { return alive_; }};
 };
 
 TEST_F(Troubles, AFailedReadIsItsOwnSandboxsAlone) {
-  log_.note_failure(1, "a", "why", at(100));
+  fail(1, "a", 100);
   EXPECT_EQ(pulse_.last_failure, ticks(at(100)));
-  EXPECT_EQ(ask("b", 0, 200, true).failure, "");
-  EXPECT_EQ(ask("a", 0, 200).failure, "why");
-  EXPECT_EQ(ask("a", 50, 300).failure, "why");
-  EXPECT_EQ(ask("a", 200, 300, true).failure, "");
+  EXPECT_EQ(ask("b", 0, 200, 0).failure, "");
+  EXPECT_EQ(ask("a", 0, 200, 0).failure, "why");
+  EXPECT_EQ(ask("a", 50, 300, 50).failure, "why");
+  EXPECT_EQ(ask("a", 200, 300, 0).failure, "");
 }
 
-TEST_F(Troubles, AFailureBetweenCommandsIsToldOnce) {
-  log_.note_failure(1, "a", "why", at(100));
+TEST_F(Troubles, AFailureBetweenCommandsIsToldToOneCommand) {
+  fail(1, "a", 100);
+  EXPECT_EQ(ask("a", 0, 150).failure, "why");
   EXPECT_EQ(ask("a", 200, 300).failure, "");
-  EXPECT_EQ(ask("a", 200, 300, true).failure, "why");
-  EXPECT_EQ(ask("a", 300, 400, true).failure, "");
+  EXPECT_EQ(ask("a", 200, 300, 0).failure, "why");
+  EXPECT_EQ(ask("a", 300, 400, 0).failure, "");
 }
 
 TEST_F(Troubles, AnUnknownReadersFailureIsThatOfAllWhoHaveTheLayer) {
-  log_.note_failure(2, "", "another layer", at(100));
+  fail(2, "", 100);
   EXPECT_EQ(ask("a", 0, 200).failure, "");
-  log_.note_failure(1, "", "why", at(100));
-  EXPECT_EQ(ask("a", 0, 200).failure, "why");
-  EXPECT_EQ(ask("a", 101, 200, true).failure, "");
+  fail(1, "", 100);
+  EXPECT_EQ(ask("a", 150, 200, 50).failure, "why");
+  EXPECT_EQ(ask("a", 150, 200, 101).failure, "");
 }
 
-TEST_F(Troubles, WaitsCountOnceAndOnlyWhereTheyOverlap) {
-  log_.begin_wait(1, at(0));
-  wait(1, 100, 400);
-  log_.end_wait(1, at(0), at(1000));
-  wait(2, 1000, 2000);
+TEST_F(Troubles, LatenessCountsOnceAndOnlyWhereItOverlaps) {
+  const auto slow = wait(1, 0);
+  log_.end_wait(wait(1, 100, "b"), at(400));
+  log_.end_wait(slow, at(1000));
+  log_.end_wait(wait(2, 1000), at(2000));
   EXPECT_EQ(pulse_.last_wait, ticks(at(2000)));
-  EXPECT_EQ(ask("a", 0, 5000).waited_ns, 1000ms / 1ns);
-  EXPECT_EQ(ask("a", 900, 5000).longest_ns, 100ms / 1ns);
-  EXPECT_EQ(ask("a", 1000, 5000).waited_ns, 0);
+  EXPECT_EQ(ask("c", 0, 5000).late_ns, 900ms / 1ns);
+  EXPECT_EQ(ask("c", 900, 5000).longest_late_ns, 100ms / 1ns);
+  EXPECT_EQ(ask("c", 1000, 5000).late_ns, 0);
+  EXPECT_EQ(ask("b", 0, 5000).waited_ns, 300ms / 1ns);
 
-  log_.begin_wait(1, at(3000));
+  wait(1, 3000);
   EXPECT_EQ(pulse_.last_wait, Pulse::kNow);
-  EXPECT_EQ(ask("a", 2500, 6000).longest_ns, 3000ms / 1ns);
+  EXPECT_EQ(ask("c", 2500, 6000).longest_late_ns, 2900ms / 1ns);
+}
+
+TEST_F(Troubles, AQueueOnABusyLinkIsNotLateButAStuckOrFailingFetchIs) {
+  const auto queued = wait(1, 0);
+  const auto stuck = wait(1, 0);
+  const auto failing = wait(1, 0);
+  log_.note_fetch(stuck, false, at(0));
+  log_.note_fetch(failing, true, at(0));
+  log_.note_received(1'000'000'000, at(9900));
+  EXPECT_EQ(log_.review(queued, at(10'000)), 0s);
+  EXPECT_EQ(log_.review(stuck, at(10'000)), 7s);
+  EXPECT_EQ(log_.review(failing, at(10'000)), 9900ms);
+  EXPECT_EQ(log_.review(queued, at(20'000)), 7100ms);
+}
+
+TEST_F(Troubles, AProcessThatEndsWhileItsReadIsLateIsAFailure) {
+  log_.review(wait(1, 0), at(200));
+  const auto unneeded = wait(1, 0, "b");
+  EXPECT_EQ(ask("a", 0, 300).failure, "");
+  alive_ = false;
+  log_.review(unneeded, at(300));
+  EXPECT_NE(ask("a", 0, 400).failure, "");
+  EXPECT_EQ(ask("b", 0, 400).failure, "");
 }
 
 TEST(Readers, AreToldByTheirCgroup) {

@@ -108,15 +108,24 @@ TEST_F(Snapshot, TracesAreLeftOutAndTheirFoldersStay) {
   EXPECT_EQ(run(after(image, script, {.traces = false}), "grep -rl SECRET . | wc -l"), "4\n");
 }
 
-TEST_F(Snapshot, UnderANamedPathOnlyDeletionsCount) {
+TEST_F(Snapshot, UnderAWildcardOnlyDeletionsCount) {
   const std::string root =
       after({file("t/edited", "old"), file("t/removed"), file("t/remade/x"), file("t/retyped/x")},
             "cd t; echo SECRET | tee edited added; chmod 700 .; rm -r removed remade retyped;"
             "mkdir remade SECRET; echo SECRET | tee remade/y retyped",
-            {.paths = {"//t/./"}});
+            {.paths = {"//[t]/./"}});
   EXPECT_EQ(listing(root), (Listing{{"t", "folder"}, {"t/edited", "old"}}));
   EXPECT_EQ(status_of(root + "/t").st_mode, S_IFDIR | 0755);
   EXPECT_THAT(bytes_of(layer_), Not(HasSubstr("SECRET")));
+}
+
+TEST_F(Snapshot, APlainPathAndAnEmptiedHistoryGoEvenIfTheImageHasThem) {
+  const std::string root =
+      after({file("usr/lib/key/a"), file("usr/lib/kept"), file("edited", "old"),
+             symbolic("lib", "usr/lib"), file(".bash_history", "old")},
+            "echo new >edited; : >.bash_history",
+            {.paths = {"/lib/key", "/edited", "/usr/none/x", "/usr/none"}});
+  EXPECT_EQ(run(root, "find . ! -type d -o -name key | sort"), "./lib\n./usr/lib/kept\n");
 }
 
 TEST_F(Snapshot, AMatchInARenamedFolderIsDroppedAndAKeptLinkKeepsItsFile) {

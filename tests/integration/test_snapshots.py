@@ -38,10 +38,10 @@ def test_answers_are_left_behind_nowhere(server, sandbox, name):
         echo SECRET1 >~/.bash_history; echo SECRET2 >/home/user/.python_history
         echo SECRET3 >>/var/log/dpkg.log; mkdir -p /task/key; echo SECRET4 >/task/key/answer
         echo SECRET5 >/task/fix.patch; echo kept >/task/README; rm /etc/skel/.profile""")
-    sandbox.snapshot(name, exclude=["/task/key", "/**/*.patch", "/etc/skel"])
+    sandbox.snapshot(name, exclude=["/task/key", "/**/*.patch", "/etc/skel/*", "/etc/issue"])
     copy = server.create(name)
 
-    assert copy.output("ls -A /task; test ! -e /etc/skel/.profile") == "README\n"
+    assert copy.output("ls -A /task; test ! -e /etc/skel/.profile -a ! -e /etc/issue") == "README\n"
     stem = copy.created["layer_digests"][-1].removeprefix("sha256:")
     [layer] = server.state_dir.glob(f"images/layers/*/{stem}.erofs")
     assert b"kept" in layer.read_bytes() and b"SECRET" not in layer.read_bytes()

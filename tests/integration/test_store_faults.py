@@ -131,9 +131,17 @@ def test_a_failed_read_spares_other_sandboxes_but_not_its_own_next_command(start
     layer.chmod(0o600)
     os.truncate(layer, 0)
 
+    innocent = sandbox.start("true")
+    assert list(sandbox.events(innocent))[-1]["exit_code"] == 0
     process = sandbox.start("cat /data/a")
     assert list(sandbox.events(process))[-1]["error"]["code"] == "store_unavailable"
-    assert sandbox.output("echo fine") == "fine\n"
+    assert_void(server.get(process))
+    listed = server.get(f"{sandbox.route}/processes").json()["processes"]
+    assert [(entry["exit_code"], "error" in entry) for entry in listed] == [
+        (0, False),
+        (None, True),
+    ]
+    assert_void(sandbox.try_run("true"))
     sandbox.start("cat /data/b; : >/failed")
     wait_until(lambda: list(server.state_dir.glob("containers/live/*/upper/failed")), "the read")
     assert_void(sandbox.try_run("true"))
@@ -146,12 +154,41 @@ def test_a_failed_read_spares_other_sandboxes_but_not_its_own_next_command(start
 def test_a_slow_store_is_not_the_commands_timeout(seaweedfs, s3_proxy, start_task):
     _, sandbox = start_task(seaweedfs.url(), "cache.prefetch = false", s3_proxy.env)
     s3_proxy.slow(0.3, when=is_data)
-    assert_void(sandbox.try_run("cat /data/a /data/b >/dev/null", timeout_s=0.5), "waited")
-    assert_void(sandbox.try_run("timeout .5 cat /data/c /data/d >/dev/null"), "waited")
+    assert_void(sandbox.try_run("cat /data/a /data/b >/dev/null", timeout_s=1))
+    assert_void(sandbox.try_run("timeout 1 cat /data/c /data/d >/dev/null"))
     assert_reads(sandbox, "a")
     s3_proxy.heal()
     sandbox.output("cat /data/* >/dev/null")
     assert sandbox.run("sleep 9", timeout_s=0.3)["outcome"] == "timed_out"
+
+
+@pytest.mark.parametrize("config", ["", "container.loop_devices = true"])
+def test_a_timeout_that_a_grader_hides_is_still_void(seaweedfs, s3_proxy, start_task, config):
+    _, sandbox = start_task(seaweedfs.url(), f"cache.prefetch = false\n{config}", s3_proxy.env)
+    s3_proxy.hang(when=is_data)
+    assert_void(sandbox.try_run("timeout 1.5 sha256sum /data/a | cat; echo score=0"))
+    s3_proxy.heal()
+    assert_reads(sandbox, "a")
+
+
+def test_a_background_failure_on_a_loop_device_voids_the_next_command(start_task, tmp_path):
+    server, sandbox = start_task(tmp_path / "store", QUICK + "container.loop_devices = true")
+    idle = server.create("task")
+    [layer] = (tmp_path / "store").glob("layers/*/*.erofs")
+    os.truncate(layer, 0)
+    sandbox.start("cat /data/b; : >/failed")
+    wait_until(lambda: list(server.state_dir.glob("containers/live/*/upper/failed")), "the read")
+    assert_void(sandbox.try_run("true"))
+    assert idle.output("echo fine") == "fine\n"
+
+
+def test_reading_a_lot_from_a_working_store_voids_nothing(start_server, tmp_path):
+    server = start_server(f'store = "{tmp_path}/store"', base=False)
+    server.import_image(make_root(tmp_path / "root", big=60 * SIZE), "task")
+    neighbour = server.create("task")
+    looping = neighbour.begin("while :; do sleep .1; done", timeout_s=2)
+    assert server.create("task").run("cat /data/big >/dev/null; exit 124")["exit_code"] == 124
+    assert server.receive(looping).expect(200).json()["outcome"] == "timed_out"
 
 
 def test_a_command_waits_out_an_outage_and_a_restart(seaweedfs, s3_proxy, start_task):
@@ -180,6 +217,15 @@ def test_a_fault_while_the_server_is_down_still_voids_the_command(seaweedfs, s3_
     server.start()
     assert_void(sandbox.try_run(command, step="s"))
 
+    # A later one is not judged by it.
+    command = ": >/began; until [ -e /end ]; do sleep .01; done; exit 3"
+    later = sandbox.begin(command, step="t")
+    sandbox.wait_for("test -e /began")
+    server.restart()
+    later.close()
+    sandbox.output(": >/end")
+    assert sandbox.run(command, step="t")["exit_code"] == 3
+
 
 def test_a_pinned_image_starts_while_the_store_is_down(seaweedfs, s3_proxy, start_task):
     server, sandbox = start_task(seaweedfs.url(), env=s3_proxy.env)
@@ -200,7 +246,14 @@ def test_a_crashed_worker_is_replaced_under_live_sandboxes(seaweedfs, s3_proxy, 
         s3_proxy.heal()
         assert_void(reading.result(), "crashed")
     assert_reads(sandbox, "a")
-    assert_reads(server.create("task"), "b")
+    second = server.create("task")
+    assert_reads(second, "b")
+
+    # The new worker knows what is mounted, and what no longer is.
+    assert server.finish("/v1/gc", empty_cache=True)["cache_freed_bytes"] == 0
+    sandbox.delete()
+    second.delete()
+    wait_until(lambda: server.finish("/v1/gc", empty_cache=True)["cache_freed_bytes"], "eviction")
 
 
 @pytest.mark.parametrize("server_is_up", [True, False])

@@ -11,29 +11,27 @@ using testing::HasSubstr;
 
 const AdmissionPolicy kPolicy{.max_sandboxes = 2, .disk_reserve_bytes = kGiB};
 
-bool is_void(Ending ending, Duration waited, Duration longest) {
-  return !store_blame(ending, {"", static_cast<uint64_t>(waited / 1ns),
-                               static_cast<uint64_t>(longest / 1ns)})
-              .empty();
+bool is_void(Ending ending, Duration late, Duration longest, Duration waited = {}) {
+  const auto count = [](Duration time) { return static_cast<uint64_t>(time / 1ns); };
+  return !store_blame(ending, {"", count(late), count(longest), count(waited)}).empty();
 }
 
 TEST(StoreBlame, AFailedReadVoidsEvenASuccess) {
   EXPECT_THAT(store_blame({}, {"the layer is corrupt"}), HasSubstr("corrupt"));
 }
 
-TEST(StoreBlame, AnOrdinaryFailureStandsUnlessOneReadStalled) {
-  EXPECT_FALSE(is_void({false, 1, 10s}, 9s, 100ms));
+TEST(StoreBlame, AnOrdinaryFailureStandsUnlessTheStoreStalled) {
+  EXPECT_FALSE(is_void({false, 1, 10s}, 9s, 100ms, 9s));
   EXPECT_TRUE(is_void({false, 1, 10s}, 2s, 2s));
-  EXPECT_FALSE(is_void({false, 0, 60s}, 59s, 59s));
+  EXPECT_FALSE(is_void({false, 0, 60s}, 59s, 59s, 59s));
 }
 
-TEST(StoreBlame, ATimeoutStandsUnlessTheStoreTookAFairPartOfTheTime) {
-  EXPECT_FALSE(is_void({true, 137, 1s}, 200ms, 10ms));
-  EXPECT_TRUE(is_void({true, 137, 1s}, 600ms, 10ms));
-  EXPECT_TRUE(is_void({false, 124, 5s}, 1s, 10ms));
-  EXPECT_FALSE(is_void({true, 137, 600s}, 30s, 10ms));
+TEST(StoreBlame, ATimeoutStandsUnlessTheStoreWasLateOrTookMostOfTheTime) {
+  EXPECT_FALSE(is_void({true, 137, 600s}, 30s, 10ms, 200s));
   EXPECT_TRUE(is_void({true, 137, 600s}, 61s, 10ms));
-  EXPECT_FALSE(is_void({false, 137, 4ms}, 3ms, 3ms));
+  EXPECT_TRUE(is_void({false, 124, 5s}, 1s, 10ms));
+  EXPECT_TRUE(is_void({true, 137, 1s}, 0s, 0s, 600ms));
+  EXPECT_FALSE(is_void({false, 124, 1s}, 0s, 0s, 1s));
 }
 
 TEST(Compose, AnImageAmongLayersAddsOnlyWhatTheStackLacks) {

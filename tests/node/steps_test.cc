@@ -32,7 +32,7 @@ class StepsTest : public testing::Test {
 
   Result<StepResult> perform(const StepRequest& request, const Result<Answer>& answer) {
     Result<StepResult> result;
-    const Steps::Action action = [&](uint64_t) { return act(answer); };
+    const Steps::Action action = [&](Steps::Attempt) { return act(answer); };
     run_loop(attempt(request, action, result));
     return result;
   }

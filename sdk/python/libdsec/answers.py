@@ -94,7 +94,7 @@ class SandboxInfo(Answer):
 
 @dataclass(frozen=True, kw_only=True)
 class ProcessInfo(Answer):
-    """`outcome` and `exit_code` are None while it runs."""
+    """`outcome` and `exit_code` are None while it runs, and if a store's fault made them void."""
 
     id: int
     pid: int

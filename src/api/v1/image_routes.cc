@@ -88,12 +88,12 @@ Task<Result<>> import_upload(Call& call, const ImportRequest& request) {
     if ((size += piece.size()) > kLargestUpload) {
       co_return fail(Code::too_large, "an archive may be ", kLargestUpload / kGiB, " GiB long");
     }
-    const auto write = [&] { return write_all(file.get(), piece); };
+    const auto write = [&] { return write_all(file->get(), piece); };
     if (const auto written = co_await images.spoolers().run(write); !written) {
       co_return Failure(images.store().explain(written.error()));
     }
   }
-  auto started = images.start_import(request, std::make_shared<Fd>(std::move(file)));
+  auto started = images.start_import(request, file);
   co_return co_await follow(call, std::move(started), imported);
 }
 

@@ -68,7 +68,13 @@ Task<Result<>> list(Call& call) {
   json::object answer;
   json::array& listed = answer["processes"].emplace_array();
   for (const protocol::ProcessState& process : processes) {
-    listed.push_back(to_json(process));
+    json::object described = to_json(process);
+    if (const auto sound = co_await call.node.commands().check_ending(sandbox, process); !sound) {
+      described["outcome"] = nullptr;
+      described["exit_code"] = nullptr;
+      described["error"] = to_json(sound.error()).at("error");
+    }
+    listed.push_back(std::move(described));
   }
   co_return co_await call.answer(200, std::move(answer));
 }
@@ -81,6 +87,7 @@ Task<Result<>> describe(Call& call) {
   if (found == processes.end()) {
     co_return no_such_process(call);
   }
+  DSEC_CO_CHECK(co_await call.node.commands().check_ending(sandbox, *found));
   co_return co_await call.answer(200, to_json(*found));
 }
 

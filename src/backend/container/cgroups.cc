@@ -309,6 +309,10 @@ std::vector<pid_t> CgroupTree::processes(const std::string& name) const {
   return all;
 }
 
+bool CgroupTree::is_populated(const std::string& name) const {
+  return read_counter(unified().root.get(), path_of(name, "cgroup.events"), "populated") != 0;
+}
+
 bool CgroupTree::has_hit_memory_limit(const std::string& name) const {
   const Branch& memory = with(&Hierarchy::memory);
   const int root = memory.root.get();

@@ -72,10 +72,10 @@ Check check_cgroups() {
 
 Check check_layer_mounts() {
   const bool has_loop = access("/dev/loop-control", F_OK) == 0;
-  return require("layer mounts", kernel_is_at_least(6, 12) || has_loop,
-                 kernel_is_at_least(6, 12) ? "from files, where the kernel is built for it"
+  return require("layer mounts", kernel_is_at_least(6, 13) || has_loop,
+                 kernel_is_at_least(6, 13) ? "from files, where the kernel is built for it"
                                            : "through loop devices",
-                 "before Linux 6.12 they need loop devices; run \"modprobe loop\"");
+                 "before Linux 6.13 they need loop devices; run \"modprobe loop\"");
 }
 
 Check check_state_directory(std::string path) {

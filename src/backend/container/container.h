@@ -31,6 +31,7 @@ class Container final : public Instance {
   bool alive() const override;
   bool has_hit_memory_limit() const override { return host_.cgroups.has_hit_memory_limit(name); }
   std::string reader_name() const override { return name; }
+  bool has_processes() const override { return host_.cgroups.is_populated(name); }
   Result<FrozenFiles> freeze() const override;
   void thaw() const override { host_.cgroups.thaw(name); }
   void kill_work() const override { host_.cgroups.kill_work(name); }
