@@ -25,6 +25,7 @@ test-guest: build tools
 	$(SUDO) tests/guest/run $(GUEST_FLAGS)
 
 bench: build tools
+	@scripts/install-packages bench
 	$(SUDO) $(PYTHON) -m bench $(BENCH_FLAGS)
 
 lint: build tools

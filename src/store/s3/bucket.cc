@@ -31,7 +31,9 @@ Result<Answer> Bucket::send(const std::string& key, Request request) {
   }
   request.headers["host"] = endpoint_.host;
   if (request.method == "PUT" || request.method == "POST") {
-    request.headers.emplace("content-type", "application/octet-stream");
+    // S3's own default. SeaweedFS compresses "application/octet-stream", and then inflates
+    // megabytes for each small ranged read.
+    request.headers.emplace("content-type", "binary/octet-stream");
   }
   if (!address_.access_key.empty()) {
     request.headers["x-amz-content-sha256"] = sha256_hex(request.body);
