@@ -16,11 +16,18 @@ import contextlib
 import itertools
 import os
 import shutil
+import signal
 
 import pytest
 from harness import Server, binary
 from harness.base_image import cached_images
 from harness.stores import FaultyProxy, Imitation3fs, SeaweedFS, find_weed
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and the programs under test would inherit
+    # that. They do not inherit a handler.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
