@@ -2,13 +2,18 @@
 
 from .answers import (
     CacheStatus,
+    Checkpoint,
     CommandResult,
     GcResult,
     Image,
     ImageDetails,
     ImportProgress,
+    Job,
+    JobChange,
     LayerDetails,
     LayerHolder,
+    LeaseInfo,
+    ModelInfo,
     ProcessInfo,
     SandboxInfo,
     Snapshot,
@@ -17,38 +22,60 @@ from .answers import (
 )
 from .arguments import CommandOptions, DSecContainerRunArgs, ProcessOptions
 from .client import DSecClient
-from .errors import DSecError, DSecWarning, PlatformError, RequestError
+from .errors import DSecError, DSecWarning, PlatformError, RequestError, StepDiverged, Superseded
+from .hosted import HostedRollout
+from .lease import Lease
 from .output import OutputChunk
 from .process import Process
-from .sandbox import Sandbox
-from .sync import SyncDSecClient, SyncProcess, SyncSandbox
+from .rollout import Rollout, RolloutBlock
+from .sandbox import Forks, Sandbox
+from .sync import SyncDSecClient, SyncLease, SyncProcess, SyncRollout, SyncRolloutBlock, SyncSandbox
+from .trajectory import ModelChoice, ModelEntry, TrajectoryEntry
 
 __all__ = [
     "CacheStatus",
+    "Checkpoint",
     "CommandOptions",
     "CommandResult",
     "DSecClient",
     "DSecContainerRunArgs",
     "DSecError",
     "DSecWarning",
+    "Forks",
     "GcResult",
+    "HostedRollout",
     "Image",
     "ImageDetails",
     "ImportProgress",
+    "Job",
+    "JobChange",
     "LayerDetails",
     "LayerHolder",
+    "Lease",
+    "LeaseInfo",
+    "ModelChoice",
+    "ModelEntry",
+    "ModelInfo",
     "OutputChunk",
     "PlatformError",
     "Process",
     "ProcessInfo",
     "ProcessOptions",
     "RequestError",
+    "Rollout",
+    "RolloutBlock",
     "Sandbox",
     "SandboxInfo",
     "Snapshot",
+    "StepDiverged",
     "StoreStatus",
+    "Superseded",
     "SyncDSecClient",
+    "SyncLease",
     "SyncProcess",
+    "SyncRollout",
+    "SyncRolloutBlock",
     "SyncSandbox",
+    "TrajectoryEntry",
     "WarmResult",
 ]

@@ -89,7 +89,58 @@ class SandboxInfo(Answer):
     disk_limit_mb: int | None = None
     pids_limit: int | None = None
     ttl_running_stop: float | None = None
+    ttl_paused_stop: float | None = None
     qos: str = ""
+    forked_from: str | None = None
+    reclaimed_bytes: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checkpoint(Answer):
+    """`index` is its place in the trajectory. `carried` says what it holds."""
+
+    name: str
+    index: int = 0
+    size_bytes: int = 0
+    carried: str = "files"
+    replayed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class LeaseInfo(Answer):
+    ttl_s: float
+    remove_after_s: float = 0
+    expires_at: str = ""
+    lapsed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo(Answer):
+    url: str
+    policy_version: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(Answer):
+    """`running` and `paused` count its sandboxes."""
+
+    job: str
+    running: int = 0
+    paused: int = 0
+    lease: LeaseInfo | None = None
+    model: ModelInfo | None = None
+
+    _nested: ClassVar[dict[str, type[Answer]]] = {"lease": LeaseInfo, "model": ModelInfo}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobChange(Answer):
+    """Of the job's `sandboxes`, how many a pause or resume `changed`."""
+
+    job: str
+    sandboxes: int = 0
+    changed: int = 0
+    reclaimed_bytes: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,6 +18,7 @@ class DSecContainerRunArgs:
     disk_limit_mb: int | None = None
     pids_limit: int | None = None
     ttl_running_stop: float | None = None
+    ttl_paused_stop: float | None = None
     env: Mapping[str, str] | None = None
     workdir: str | None = None
     init_user: str | None = None
@@ -33,6 +34,11 @@ class DSecContainerRunArgs:
         if self.layers is not None:
             body["layers"] = list_of(self.layers, "layers")
         return body
+
+
+def create_body(args: DSecContainerRunArgs | str) -> dict[str, Any]:
+    """Text is the name of an image."""
+    return (DSecContainerRunArgs(args) if isinstance(args, str) else args).to_json()
 
 
 class _LaunchOptions(TypedDict, total=False):

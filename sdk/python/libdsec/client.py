@@ -1,4 +1,4 @@
-"""The entry point: sandboxes, jobs, images and bursts."""
+"""The entry point: sandboxes, rollouts, jobs, images and bursts."""
 
 import os
 from collections.abc import (
@@ -12,13 +12,16 @@ from collections.abc import (
 from typing import Literal, TypeVar, overload
 
 from .answers import SandboxInfo
-from .arguments import DSecContainerRunArgs
+from .arguments import DSecContainerRunArgs, create_body
 from .burst import map_tasks
 from .create import Creation
 from .endpoint import find_endpoint
+from .hosted import HostedCalls
 from .images import ImageCalls
+from .jobs import JobCalls
 from .pool import current_pool
 from .retry import Retry
+from .rollout import RolloutBlock
 from .sandbox import Sandbox
 from .transport import Request, Transport, segment
 
@@ -29,7 +32,7 @@ _OPEN_RETRY_S = 2.0
 _PAGE_SIZE = 1000
 
 
-class DSecClient(ImageCalls):
+class DSecClient(ImageCalls, JobCalls, HostedCalls):
     """A connection to dsec, made on first use. Closing it stops no sandbox.
 
     The server is named by `url` and `api_key`, or by the `client.json` in `state_dir`; by default
@@ -70,10 +73,28 @@ class DSecClient(ImageCalls):
         self, args: DSecContainerRunArgs | str, timeout: float = 120
     ) -> Sandbox:
         """Creates a sandbox from `args` or an image's name, waiting up to `timeout` for room."""
-        if isinstance(args, str):
-            args = DSecContainerRunArgs(args)
-        info = await Creation(self._transport, args.to_json(), timeout).run()
+        info = await Creation(self._transport, create_body(args), timeout).run()
         return Sandbox(self._transport, info)
+
+    def rollout(
+        self,
+        key: str,
+        args: DSecContainerRunArgs | str,
+        *,
+        job: str | None = None,
+        timeout: float = 120,
+    ) -> RolloutBlock:
+        """For `async with`: the sandbox that `key` names, with steps that a rerun replays.
+
+        A normal exit stops it. An exception or cancellation leaves it, to be taken up again.
+        """
+        body = create_body(args)
+        if not key:
+            raise ValueError("a rollout needs a key, one for each sample and attempt")
+        for name, value in (("key", key), ("job", job)):
+            if value is not None and body.setdefault(name, value) != value:
+                raise ValueError(f"the {name} is {value!r}, but args has {body[name]!r}")
+        return RolloutBlock(self._transport, body, timeout)
 
     async def get_sandbox(self, sandbox_id: str) -> Sandbox:
         answer = await self._transport.call(Request("GET", f"/v1/sandboxes/{segment(sandbox_id)}"))
@@ -98,10 +119,6 @@ class DSecClient(ImageCalls):
             query["cursor"] = page.get("next_cursor")
             if query["cursor"] is None:
                 return found
-
-    async def delete_job(self, job: str) -> None:
-        """Stops every sandbox of the job."""
-        await self._transport.call(Request("DELETE", f"/v1/jobs/{segment(job)}"))
 
     @overload
     async def map(

@@ -52,20 +52,38 @@ class RequestError(DSecError):
     fault = "caller"
 
 
+class StepDiverged(RequestError):
+    """A step was logged with another request. The message shows both."""
+
+
+class Superseded(RequestError):
+    """A later trainer has taken over the rollout, so this one must let go of it."""
+
+
+_SPECIFIC = {"step_diverged": StepDiverged, "superseded": Superseded}
+
+
 def error_from(
     fields: Mapping[str, Any], status: int | None = None, retry_after_s: float | None = None
 ) -> DSecError:
     """The exception for the `error` object of an answer."""
     # A fault that this version doesn't know must not be held against the policy.
-    kind = RequestError if fields.get("fault") == "caller" else PlatformError
+    code = str(fields.get("code", "unknown"))
+    kind = _SPECIFIC.get(code, RequestError) if fields.get("fault") == "caller" else PlatformError
     return kind(
-        str(fields.get("code", "unknown")),
+        code,
         str(fields.get("message", "")),
         retryable=fields.get("retryable") is True,
         executed=str(fields.get("executed", "unknown")),
         status=status,
         retry_after_s=retry_after_s,
     )
+
+
+def fields_of(error: DSecError) -> dict[str, Any]:
+    """The inverse of `error_from`, with the status."""
+    names = ("code", "message", "fault", "retryable", "executed", "status")
+    return {name: getattr(error, name) for name in names}
 
 
 def bad_answer(detail: str, status: int | None = None) -> PlatformError:

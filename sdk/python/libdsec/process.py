@@ -50,7 +50,7 @@ class Process:
         """Its output until it ends, from `offset` or from where this handle last stopped."""
         if offset is not None:
             self._cursor = OutputCursor(offset)
-        return self._follow(self._cursor)
+        return self._follow(self._cursor, self._output_events(self._cursor))
 
     async def wait(self, timeout_s: float | None = None) -> ProcessInfo:
         """Waits for its end, or raises TimeoutError and leaves it running.
@@ -60,8 +60,11 @@ class Process:
         try:
             await asyncio.wait_for(self._drain(), timeout_s)
         except asyncio.TimeoutError:  # Not the built-in one before Python 3.11.
-            raise TimeoutError(f"process {self.id} still runs after {timeout_s} s") from None
+            raise self._still_running(timeout_s) from None
         return self.info
+
+    def _still_running(self, timeout_s: float | None) -> TimeoutError:
+        return TimeoutError(f"process {self.id} still runs after {timeout_s} s")
 
     async def write(
         self, data: str | bytes, *, close: bool = False, step: str | None = None
@@ -99,11 +102,24 @@ class Process:
         await self._transport.call(Request("DELETE", self._path))
 
     async def _drain(self) -> None:
-        async with contextlib.aclosing(self._follow(OutputCursor(self._cursor.offset))) as chunks:
+        cursor = OutputCursor(self._cursor.offset)
+        async with contextlib.aclosing(self._follow(cursor, self._events(cursor))) as chunks:
             async for _ in chunks:
                 pass
 
-    async def _follow(self, cursor: OutputCursor) -> AsyncGenerator[OutputChunk, None]:
+    async def _follow(
+        self, cursor: OutputCursor, events: AsyncGenerator[Json, None]
+    ) -> AsyncGenerator[OutputChunk, None]:
+        async with contextlib.aclosing(events):
+            async for event in events:
+                for chunk in self._take(event, cursor):
+                    yield chunk
+
+    def _output_events(self, cursor: OutputCursor) -> AsyncGenerator[Json, None]:
+        return self._events(cursor)
+
+    async def _events(self, cursor: OutputCursor) -> AsyncGenerator[Json, None]:
+        """Up to the exit. The reader advances `cursor`, which says where to reconnect."""
         request = Request("GET", f"{self._path}/output")
         retry = self._transport.retry_for(request)
         while True:
@@ -115,8 +131,7 @@ class Process:
                 ):
                     async for event in events:
                         position = cursor.offset
-                        for chunk in self._take(event, cursor):
-                            yield chunk
+                        yield event
                         if event.get("event") == "exit":
                             return
                         if event.get("event") == "heartbeat" or cursor.offset > position:

@@ -1,4 +1,4 @@
-"""A handle on one sandbox: its commands, processes and files."""
+"""A handle on one sandbox: its commands, processes, files, pauses and copies."""
 
 from __future__ import annotations
 
@@ -7,27 +7,42 @@ import base64
 import io
 import os
 from collections import Counter
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from . import transfer
-from .answers import CommandResult, ProcessInfo, SandboxInfo, Snapshot
+from .answers import Checkpoint, CommandResult, ProcessInfo, SandboxInfo, Snapshot
 from .arguments import CommandOptions, ProcessOptions, list_of, to_json
 from .errors import DSecError
 from .images import SILENT_WORK_S
+from .paused import call_through_pauses
 from .pool import CLEANUP_WAIT_S, current_pool
 from .process import Process
+from .trajectory import TrajectoryEntry, read_trajectory
 from .transport import Json, Request, Transport, new_token, segment
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 LocalPath = str | os.PathLike[str]
+S = TypeVar("S")
+Self = TypeVar("Self", bound="Sandbox")
 
 _DEFAULT_TIMEOUT_S = 600
 _WRITE_TRIES = 3
 _READ_LIMIT_BYTES = 256 << 20
+# A pause answers when the memory is given back, which may mean writing all of it to swap.
+PAUSE_WORK_S = 600
+
+
+class Forks(list[S]):
+    """The copies of a sandbox. `carried` says what they got: "files", and no processes."""
+
+    def __init__(self, copies: Iterable[S], carried: str, replayed: bool) -> None:
+        super().__init__(copies)
+        self.carried = carried
+        self.replayed = replayed
 
 
 class Sandbox:
@@ -42,12 +57,12 @@ class Sandbox:
         self._shell_queue_s: Counter[str] = Counter()
 
     def __repr__(self) -> str:
-        return f"Sandbox({self.id!r}, image={self.info.image!r})"
+        return f"{type(self).__name__}({self.id!r}, image={self.info.image!r})"
 
-    def __reduce__(self) -> tuple[type[Sandbox], tuple[Transport, SandboxInfo]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         return Sandbox, (self._transport, self.info)
 
-    async def __aenter__(self) -> Sandbox:
+    async def __aenter__(self: Self) -> Self:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
@@ -59,8 +74,69 @@ class Sandbox:
 
     async def refresh(self) -> SandboxInfo:
         """Fetches `info` again."""
-        self.info = SandboxInfo.from_json(await self._transport.call(Request("GET", self._path)))
+        return await self._update(Request("GET", self._path))
+
+    async def _update(self, request: Request) -> SandboxInfo:
+        self.info = SandboxInfo.from_json(await self._transport.call(request))
         return self.info
+
+    async def pause(self) -> SandboxInfo:
+        """Freezes its processes and gives back their memory. The next command resumes it."""
+        return await self._update(Request("POST", f"{self._path}/pause", work_s=PAUSE_WORK_S))
+
+    async def resume(self) -> SandboxInfo:
+        return await self._update(Request("POST", f"{self._path}/resume", work_s=PAUSE_WORK_S))
+
+    async def fork(
+        self: Self,
+        count: int = 1,
+        *,
+        checkpoint: str | None = None,
+        wait_s: float | None = None,
+        step: str | None = None,
+    ) -> Forks[Self]:
+        """Independent copies of its files and history, as they are now or were at `checkpoint`."""
+        answer = await self._fork(count, checkpoint, wait_s, step or new_token())
+        infos = map(SandboxInfo.from_json, answer["sandboxes"])
+        copies = (type(self)(self._transport, info) for info in infos)
+        return Forks(copies, answer["carried"], answer["replayed"])
+
+    async def _fork(
+        self, count: int, checkpoint: str | None, wait_s: float | None, step: str
+    ) -> Json:
+        body = to_json({"count": count, "checkpoint": checkpoint, "wait_s": wait_s, "step": step})
+        request = Request("POST", f"{self._path}/fork", body=body, work_s=SILENT_WORK_S)
+        return await self._transport.call(request)
+
+    async def checkpoint(self, name: str, *, step: str | None = None) -> Checkpoint:
+        """Keeps its files as they are, for `rollback` and `fork`."""
+        body = {"name": name, "step": step or new_token()}
+        request = Request("POST", f"{self._path}/checkpoints", body=body, work_s=SILENT_WORK_S)
+        return Checkpoint.from_json(await self._transport.call(request))
+
+    async def list_checkpoints(self) -> list[Checkpoint]:
+        answer = await self._transport.call(Request("GET", f"{self._path}/checkpoints"))
+        return [Checkpoint.from_json(fields) for fields in answer["checkpoints"]]
+
+    async def delete_checkpoint(self, name: str) -> None:
+        await self._transport.call(Request("DELETE", f"{self._path}/checkpoints/{segment(name)}"))
+
+    async def rollback(self, name: str, *, step: str | None = None) -> SandboxInfo:
+        """Puts its files back as the checkpoint has them. Its processes and shells end."""
+        body = {"checkpoint": name, "step": step or new_token()}
+        request = Request("POST", f"{self._path}/rollback", body=body, work_s=SILENT_WORK_S)
+        return await self._update(request)
+
+    def trajectory(self, start: int = 0) -> AsyncGenerator[TrajectoryEntry, None]:
+        """What is logged so far, from the index `start` on. Also after the stop."""
+        return read_trajectory(self._transport, self._path, start)
+
+    async def read_logged(self, index: int, *, max_bytes: int | None = _READ_LIMIT_BYTES) -> bytes:
+        """The file or tar that the trajectory's entry `index` wrote or read."""
+        sink = io.BytesIO()
+        request = Request("GET", f"{self._path}/trajectory/{index:d}/content")
+        await transfer.receive(self._transport, request, sink, max_bytes)
+        return sink.getvalue()
 
     async def stop(self) -> None:
         """Kills its processes and frees its files. Safe to repeat; survives cancellation."""
@@ -108,14 +184,18 @@ class Sandbox:
         request = Request("POST", f"{self._path}/commands", body=body, work_s=max(timeout_s, 0))
         shell = body.get("shell")
         if shell is None:
-            return CommandResult.from_json(await self._transport.call(request))
+            return await self._send_command(request)
         share_s = int(request.work_s) + 1
         self._shell_queue_s[shell] += share_s
         request.work_s = self._shell_queue_s[shell]
         try:
-            return CommandResult.from_json(await self._transport.call(request))
+            return await self._send_command(request)
         finally:
             self._shell_queue_s[shell] -= share_s
+
+    async def _send_command(self, request: Request) -> CommandResult:
+        answer = await call_through_pauses(self._transport, request, self._path)
+        return CommandResult.from_json(answer)
 
     async def start(
         self, command: str | Sequence[str], **options: Unpack[ProcessOptions]
@@ -257,4 +337,4 @@ class Sandbox:
 
 
 def _launch_body(what: Json, options: Mapping[str, object]) -> Json:
-    return {"step": new_token(), **what, **to_json(options)}
+    return {**what, **to_json(options), "step": options.get("step") or new_token()}

@@ -1,22 +1,35 @@
-"""Synchronous twins of the client, sandbox and process. Each method is the async one, blocking."""
+"""Synchronous twins of the client and its handles. Each method is the async one, blocking."""
 
 import functools
+import inspect
 import os
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
 from . import portal
 from .answers import ProcessInfo, SandboxInfo
 from .burst import map_threads
 from .client import DSecClient
+from .errors import DSecError
+from .lease import Lease
 from .process import Process
-from .sandbox import Sandbox
+from .rollout import Rollout, RolloutBlock
+from .sandbox import Forks, Sandbox
 
 P = ParamSpec("P")
 A = TypeVar("A", covariant=True)
 T = TypeVar("T")
 R = TypeVar("R")
 Self = TypeVar("Self", bound="_Twin[Any]")
+Box = TypeVar("Box", bound="SyncSandbox")
 
 
 class _Twin(Generic[A]):
@@ -38,7 +51,8 @@ def _converting(
     method: Callable[Concatenate[A, P], Coroutine[Any, Any, T]], convert: Callable[[T], R]
 ) -> Callable[Concatenate[_Twin[A], P], R]:
     def call(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return convert(portal.run(method(self.aio, *args, **kwargs)))
+        # By name, since `aio` may be of a subclass.
+        return convert(portal.run(getattr(self.aio, method.__name__)(*args, **kwargs)))
 
     functools.update_wrapper(call, method)
     return call
@@ -54,7 +68,19 @@ def _iterating(
     method: Callable[Concatenate[A, P], AsyncIterator[T]],
 ) -> Callable[Concatenate[_Twin[A], P], Iterator[T]]:
     def call(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[T]:
-        return portal.iterate(method(self.aio, *args, **kwargs))
+        return portal.iterate(getattr(self.aio, method.__name__)(*args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _wrapping(
+    method: Callable[Concatenate[A, P], T], twin: Callable[[T], R]
+) -> Callable[Concatenate[_Twin[A], P], R]:
+    """For a method that sends nothing, and gives an object for a `with` block."""
+
+    def call(self: _Twin[A], /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return twin(method(self.aio, *args, **kwargs))
 
     functools.update_wrapper(call, method)
     return call
@@ -98,6 +124,14 @@ class SyncSandbox(_Twin[Sandbox]):
 
     refresh = _blocking(Sandbox.refresh)
     stop = _blocking(Sandbox.stop)
+    pause = _blocking(Sandbox.pause)
+    resume = _blocking(Sandbox.resume)
+    checkpoint = _blocking(Sandbox.checkpoint)
+    list_checkpoints = _blocking(Sandbox.list_checkpoints)
+    delete_checkpoint = _blocking(Sandbox.delete_checkpoint)
+    rollback = _blocking(Sandbox.rollback)
+    trajectory = _iterating(Sandbox.trajectory)
+    read_logged = _blocking(Sandbox.read_logged)
     snapshot = _blocking(Sandbox.snapshot)
     run_shell = _blocking(Sandbox.run_shell)
     run = _blocking(Sandbox.run)
@@ -112,6 +146,96 @@ class SyncSandbox(_Twin[Sandbox]):
     stream_file = _iterating(Sandbox.stream_file)
     download_file = _blocking(Sandbox.download_file)
     download_folder = _blocking(Sandbox.download_folder)
+
+    def fork(
+        self: Box,
+        count: int = 1,
+        *,
+        checkpoint: str | None = None,
+        wait_s: float | None = None,
+        step: str | None = None,
+    ) -> Forks[Box]:
+        forks = portal.run(self.aio.fork(count, checkpoint=checkpoint, wait_s=wait_s, step=step))
+        return Forks(map(type(self), forks), forks.carried, forks.replayed)
+
+
+class SyncRollout(SyncSandbox):
+    """See `Rollout`."""
+
+    aio: Rollout
+
+    @property
+    def epoch(self) -> int:
+        return self.aio.epoch
+
+    @property
+    def steps_replayed(self) -> int:
+        return self.aio.steps_replayed
+
+    @property
+    def steps_run(self) -> int:
+        return self.aio.steps_run
+
+    @overload
+    def memo(
+        self, name: str, fn: Callable[[], object], *, input: object = ..., decode: None = ...
+    ) -> Any: ...
+
+    @overload
+    def memo(
+        self,
+        name: str,
+        fn: Callable[[], object],
+        *,
+        input: object = ...,
+        decode: Callable[[Any], T],
+    ) -> T: ...
+
+    def memo(
+        self,
+        name: str,
+        fn: Callable[[], object],
+        *,
+        input: object = None,
+        decode: Callable[[Any], T] | None = None,
+    ) -> Any:
+        """As `Rollout.memo`. `fn` is called in the caller's own thread."""
+        memo = self.aio._new_memo(name, input)
+        if not portal.run(memo.look()):
+            with memo.computing():
+                value = fn()
+                if inspect.isawaitable(value):
+                    value = portal.run(_awaited(value))
+            portal.run(memo.log(value))
+        return decode(memo.value) if decode else memo.value
+
+
+async def _awaited(value: Awaitable[T]) -> T:
+    return await value
+
+
+class SyncRolloutBlock:
+    """See `RolloutBlock`."""
+
+    def __init__(self, aio: RolloutBlock) -> None:
+        self.aio = aio
+
+    def open(self) -> SyncRollout:
+        return SyncRollout(portal.run(self.aio.open()))
+
+    def __enter__(self) -> SyncRollout:
+        return SyncRollout(portal.run(self.aio.__aenter__()))
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        portal.run(self.aio.__aexit__(kind, error, trace))
+
+
+class SyncLease(_Twin[Lease]):
+    """See `Lease`."""
+
+    @property
+    def error(self) -> DSecError | None:
+        return self.aio.error
 
 
 class SyncDSecClient(_Twin[DSecClient]):
@@ -132,7 +256,18 @@ class SyncDSecClient(_Twin[DSecClient]):
     run_container = _converting(DSecClient.run_container, SyncSandbox)
     get_sandbox = _converting(DSecClient.get_sandbox, SyncSandbox)
     list_sandboxes = _converting(DSecClient.list_sandboxes, _each(SyncSandbox))
+    rollout = _wrapping(DSecClient.rollout, SyncRolloutBlock)
+    get_job = _blocking(DSecClient.get_job)
     delete_job = _blocking(DSecClient.delete_job)
+    pause_job = _blocking(DSecClient.pause_job)
+    resume_job = _blocking(DSecClient.resume_job)
+    lease = _wrapping(DSecClient.lease, SyncLease)
+    trajectory = _iterating(DSecClient.trajectory)
+    submit = _blocking(DSecClient.submit)
+    get_rollout = _blocking(DSecClient.get_rollout)
+    collect = _iterating(DSecClient.collect)
+    set_model = _blocking(DSecClient.set_model)
+    clear_model = _blocking(DSecClient.clear_model)
     list_images = _blocking(DSecClient.list_images)
     import_image = _blocking(DSecClient.import_image)
     import_layer = _blocking(DSecClient.import_layer)

@@ -22,20 +22,25 @@ async def send(transport: Transport, request: Request, source: IO[bytes]) -> Non
     await transport.call(dataclasses.replace(request, body=Upload(source)))
 
 
-async def send_folder(transport: Transport, request: Request, folder: Path) -> None:
+async def send_folder(
+    transport: Transport, request: Request, folder: Path, mtime: int | None = None
+) -> None:
+    """With `mtime`, every entry has that time instead of its own."""
     # Packed first, since a retry of the step must send the very same bytes.
     with tempfile.TemporaryFile() as archive:
-        await asyncio.to_thread(_pack, folder, archive)
+        await asyncio.to_thread(_pack, folder, archive, mtime)
         await send(transport, request, archive)
 
 
-def _pack(folder: Path, archive: IO[bytes]) -> None:
+def _pack(folder: Path, archive: IO[bytes], mtime: int | None) -> None:
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
         for child in sorted(folder.iterdir()):
-            tar.add(child, child.name, filter=_portable)
+            tar.add(child, child.name, filter=lambda member: _portable(member, mtime))
 
 
-def _portable(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+def _portable(member: tarfile.TarInfo, mtime: int | None) -> tarfile.TarInfo | None:
+    if mtime is not None:
+        member.mtime = mtime
     member.uid = member.gid = 0
     member.uname = member.gname = ""
     return None if member.isdev() else member

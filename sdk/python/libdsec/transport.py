@@ -48,15 +48,17 @@ def segment(name: str) -> str:
 
 
 class Transport:
-    def __init__(self, endpoint: Endpoint, retry_s: float) -> None:
+    def __init__(self, endpoint: Endpoint, retry_s: float, epoch: int | None = None) -> None:
         self.endpoint = endpoint
         self.retry_s = retry_s
         self._routes = [(url, proxy_for(url)) for url in endpoint.urls]
         self._current = 0
         self._headers = {"Authorization": f"Bearer {endpoint.api_key}", "User-Agent": "libdsec"}
+        if epoch is not None:
+            self._headers["Dsec-Epoch"] = str(epoch)
         self._json_headers = {**self._headers, "Content-Type": "application/json"}
 
-    def __reduce__(self) -> tuple[type["Transport"], tuple[Endpoint, float]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         # Proxies are a matter for the machine that unpickles it.
         return Transport, (self.endpoint, self.retry_s)
 
@@ -118,20 +120,34 @@ class Transport:
 
 async def read_json(response: aiohttp.ClientResponse) -> Json:
     body = await response.read()
-    return {} if response.status == 204 else _parse_object(body)
+    return {"replayed": was_replayed(response)} if response.status == 204 else _parse_object(body)
 
 
-async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[Json, None]:
-    """The JSON Lines of a stream. The caller leaves at its last event, so any end is a loss."""
-    pending = b""
+def was_replayed(response: aiohttp.ClientResponse) -> bool:
+    return response.headers.get("Dsec-Replayed") == "true"
+
+
+async def read_events(
+    response: aiohttp.ClientResponse, *, may_end: bool = False
+) -> AsyncGenerator[Json, None]:
+    """The JSON Lines of a stream.
+
+    Without `may_end`, the caller leaves at its last event, so any end is a loss.
+    """
+    pending = bytearray()
     async for piece in response.content.iter_any():
-        *lines, pending = (pending + piece).split(b"\n")
+        pending += piece
+        if b"\n" not in piece:
+            continue
+        *lines, rest = bytes(pending).split(b"\n")
+        pending = bytearray(rest)
         for line in filter(bytes.strip, lines):
             event = _parse_object(line)
             if event.get("event") == "error":
                 raise error_from(event.get("error") or {})
             yield event
-    raise aiohttp.ClientPayloadError("the stream ended early")
+    if pending or not may_end:
+        raise aiohttp.ClientPayloadError("the stream ended early")
 
 
 _encode_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=os.fspath).encode
