@@ -74,7 +74,7 @@ def test_listing_follows_pages_and_escapes_names(mock, client):
     assert mock.seen[2].path == "/v1/jobs/..%2Fsandboxes%2Fs1%3F"
 
 
-@pytest.mark.parametrize("name", ["DSecClient", "Sandbox", "Process"])
+@pytest.mark.parametrize("name", ["DSecClient", "Sandbox", "Process", "Rollout", "RolloutBlock"])
 def test_a_twin_has_every_method(name):
     def methods(kind):
         return {each for each in dir(kind) if not each.startswith("_")} - {"id", "info"}

@@ -129,6 +129,36 @@ def test_a_silent_server_is_a_platform_error_not_a_timed_out_command(mock, box, 
     assert (caught.value.code, caught.value.executed) == ("timeout", "unknown")
 
 
+def silence(handler):
+    pass
+
+
+def test_a_paused_command_is_waited_for_and_not_woken(mock, box, monkeypatch):
+    monkeypatch.setattr(transport, "GRACE_S", 0.3)
+    paused = reply({**SANDBOX, "state": "paused"})
+    # The second silence is that of a pause which ended before the look.
+    mock.script(silence, paused, paused, reply(SANDBOX), silence, reply(SANDBOX), reply(RESULT))
+    assert box.run_shell("echo hi", timeout_s=0.01).ok
+    assert [seen.method for seen in mock.seen] == [
+        "POST",
+        "GET",
+        "GET",
+        "GET",
+        "POST",
+        "GET",
+        "POST",
+    ]
+    assert len({seen.body for seen in mock.seen if seen.method == "POST"}) == 1
+
+
+def test_a_silent_command_in_a_running_sandbox_is_given_up_in_the_end(mock, box, monkeypatch):
+    monkeypatch.setattr(transport, "GRACE_S", 0.2)
+    mock.script(lambda handler: handler.command == "GET" and reply(SANDBOX)(handler))
+    with pytest.raises(PlatformError, match="timeout"):
+        box.run_shell("true", timeout_s=0.01)
+    assert [seen.method for seen in mock.seen] == ["POST", "GET"] * 3
+
+
 def test_an_import_that_may_have_run_is_not_sent_again(mock, client):
     mock.script(stream({"event": "progress", "stage": "unpack"}, cut=True))
     with pytest.raises(PlatformError, match="lost the connection"):

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from .errors import DSecError, error_from
 from .transport import Json, Request, Transport, read_events
 
 # How vLLM names tokens under `return_tokens_as_token_ids`.
-_TOKEN_ID_PREFIX = "token_id:"
+_TOKEN_ID = re.compile(r"token_id:(\d+)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,9 +134,8 @@ def _join(pieces: list[Json], prompt_token_ids: list[int] | None) -> ModelChoice
 
 
 def _ids_named_by(tokens: list[str]) -> list[int] | None:
-    if not tokens or not all(token.startswith(_TOKEN_ID_PREFIX) for token in tokens):
-        return None
-    return [int(token.removeprefix(_TOKEN_ID_PREFIX)) for token in tokens]
+    ids = [int(found[1]) for found in map(_TOKEN_ID.fullmatch, tokens) if found]
+    return ids if ids and len(ids) == len(tokens) else None
 
 
 async def read_trajectory(
