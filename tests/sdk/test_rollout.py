@@ -158,6 +158,14 @@ def test_a_failure_that_is_not_retried_is_logged_and_replayed(mock, client, roll
     assert mock.seen[-1].json["step"] == "2"
 
 
+def test_a_lost_sandbox_can_still_be_stopped(mock, rollout):
+    lost = error(410, "sandbox_lost", "platform")
+    mock.script(lost, lost, NO_CONTENT)
+    with rollout, pytest.raises(PlatformError):
+        rollout.run_shell("true")
+    assert mock.seen[-1].method == "DELETE"
+
+
 def test_no_step_follows_a_divergence(mock, rollout):
     mock.script(DIVERGED)
     with pytest.raises(StepDiverged):

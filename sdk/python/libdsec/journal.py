@@ -10,7 +10,7 @@ import aiohttp
 
 from .arguments import to_json
 from .endpoint import Endpoint
-from .errors import RequestError, StepDiverged, Superseded, error_from, fields_of
+from .errors import DSecError, RequestError, StepDiverged, Superseded, error_from, fields_of
 from .memo_json import encode_input, encode_value
 from .numbering import Numbering, Step
 from .retry import Retry
@@ -93,11 +93,12 @@ class Journal:
     async def log_failures(self) -> None:
         """Or a rerun would run those steps, after the ones that followed them."""
         for held in list(self.numbering.given_up):
-            if held.error:
-                value = json.dumps({"call": held.kind, **fields_of(held.error)})
+            try:
+                await self.exchange(held.name, _FAILURE, None, json.dumps(held.error))
+            except DSecError as error:
                 # Either the step did reach the log, or the next one will be refused as this is.
-                with contextlib.suppress(RequestError):
-                    await self.exchange(held.name, _FAILURE, None, value)
+                if not isinstance(error, RequestError) and error.code != "sandbox_lost":
+                    raise
             with contextlib.suppress(ValueError):  # A concurrent step was quicker.
                 self.numbering.given_up.remove(held)
 

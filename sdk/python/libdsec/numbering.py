@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from .errors import DSecError, RequestError
+from .errors import DSecError, RequestError, fields_of
 
 
 @dataclass(slots=True)
@@ -37,9 +37,8 @@ class Held:
     """A step that may have left nothing in the log. `error` is None unless dsec raised it."""
 
     name: str
-    kind: str
     call: bytes
-    error: DSecError | None
+    error: dict[str, Any] | None
 
 
 _inside: ContextVar[Mapping["Numbering", _Scope] | None] = ContextVar("inside", default=None)
@@ -79,8 +78,8 @@ class Numbering:
     def fail(self, step: Step, error: BaseException) -> None:
         if step.scope is None or _will_replay(error):
             return
-        ours = error if isinstance(error, DSecError) else None
-        held = Held(step.name, step.kind, _identify(step.kind, step.arguments), ours)
+        ours = {"call": step.kind, **fields_of(error)} if isinstance(error, DSecError) else None
+        held = Held(step.name, _identify(step.kind, step.arguments), ours)
         with self._lock:
             step.scope.held[step.number] = held
 
