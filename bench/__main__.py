@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.harness.server import REPOSITORY, binary
 from tests.harness.stores import find_weed
 
-from . import burst, cold, composition, footprint, report, speed
+from . import burst, cold, composition, footprint, history, preemption, report, speed, states
 from .setting import Scale
 
 # Density is first: kernel caches that other measures leave would hide some of its growth.
@@ -22,6 +22,11 @@ MEASURES = {
     "command": speed.command,
     "no-pool": speed.create_without_pool,
     "layers": speed.create_with_layers,
+    "logging": history.logging,
+    "fast-forward": history.fast_forward,
+    "pause": states.pause,
+    "fork": states.fork,
+    "preemption": preemption.preemption,
 }
 # These use the large images and a store behind a limited link.
 STORE_MEASURES = {

@@ -1,9 +1,8 @@
-"""Plants bugs in a real project, runs a burst of rollouts that try to fix them, and scores each."""
+"""Runs a burst of rollouts that fix bugs in a real project, and kills their trainer half-way."""
 
 import argparse
 import asyncio
 import contextlib
-import functools
 import os
 import signal
 import sys
@@ -14,13 +13,16 @@ from pathlib import Path
 from libdsec import DSecClient, DSecError
 
 from . import project
+from .audit import Logs, audit, read_logs
 from .failure import DemoError
 from .model import ModelPolicy
-from .report import print_report, show_progress
-from .rollout import Environment, Policy, Rollout
+from .preemption import run_trainer, wait_for_pause
+from .report import print_audit, print_rewards, print_timings
+from .rollout import Environment, Policy, Record
 from .scripted import ScriptedPolicy
 from .server import ENDING_SIGNALS, own_server
 from .tasks import make_tasks
+from .trainer import LEASE_TTL_S, Plan
 
 _BUILD = Path(__file__).resolve().parents[2] / "build"
 
@@ -30,6 +32,7 @@ def parse_flags() -> argparse.Namespace:
     flag = parser.add_argument
     flag("--rollouts", type=int, default=64, help="how many run at once (default 64)")
     flag("--seed", type=int, default=0, help="of the script's guesses")
+    flag("--no-kill", action="store_true", help="leave the trainer alone")
     flag("--model-url", help="an OpenAI-compatible endpoint; its key is $OPENAI_API_KEY")
     flag("--model", default=os.environ.get("OPENAI_MODEL"), help="default: $OPENAI_MODEL")
     flag("--running-server", action="store_true", help="use the server that `dsec env` names")
@@ -59,29 +62,47 @@ async def ensure_base(client: DSecClient, source: str) -> None:
         await client.import_image(Path(source) if is_path else source, "base", progress=True)
 
 
-async def run(flags: argparse.Namespace, code: project.Project) -> list[Rollout]:
+async def run(flags: argparse.Namespace, code: project.Project) -> bool:
     async with DSecClient(state_dir=None if flags.running_server else flags.state_dir) as client:
         await ensure_base(client, flags.base_source)
-        tasks = make_tasks(code)
-        environment = Environment(client, code)
-        await environment.check(tasks)
+        environment = Environment(client, code, make_tasks(code))
+        await environment.check()
         print(
             f"The clean project passes its {environment.test_count} tests, "
-            f"and each of {len(tasks)} planted bugs fails them.\n",
+            f"and each of {len(environment.tasks)} planted bugs fails them.\n",
             flush=True,
         )
-
-        rollouts = [Rollout(tasks[n % len(tasks)], n // len(tasks)) for n in range(flags.rollouts)]
-        roll_out = functools.partial(environment.roll_out, choose_policy(flags))
-        started = time.perf_counter()
-        progress = asyncio.create_task(show_progress(rollouts))
         try:
-            await client.map(roll_out, rollouts, concurrency=len(rollouts))
+            plan = Plan(environment, choose_policy(flags), flags.rollouts)
+            return await train(plan, kill=not flags.no_kill)
         finally:
-            progress.cancel()
-            await asyncio.wait([progress])
-        print_report(tasks, rollouts, time.perf_counter() - started)
-        return rollouts
+            # A rollout that did not end normally has left its sandbox for the next trainer.
+            await client.delete_job(environment.job)
+
+
+async def train(plan: Plan, *, kill: bool) -> bool:
+    """Whether every rollout was scored, and the audit found nothing."""
+    environment = plan.environment
+    started = time.perf_counter()
+    before: list[Record] = []
+    at_kill: Logs = {}
+    if kill:
+        before = await run_trainer(plan, "Trainer 1", kill_at=0.5)
+        print(f"kill -9 of the trainer. Its lease lapses in {LEASE_TTL_S:g} s.", flush=True)
+        paused = await wait_for_pause(environment.client, environment.job)
+        at_kill = await read_logs(environment)
+        print(f"dsec has paused {paused} sandboxes. The same trainer starts again.", flush=True)
+    records = await run_trainer(plan, "Trainer 2" if kill else "Trainer")
+    elapsed_s = time.perf_counter() - started
+
+    logs = await read_logs(environment)
+    checks = audit(environment, records, at_kill, logs)
+    print_rewards(environment.tasks, records)
+    print_audit(records, checks)
+    print_timings(before + records)
+    steps = sum(record.steps_replayed + record.steps_run for record in records)
+    print(f"\n{len(records)} rollouts, {len(logs)} sandboxes, {steps} steps in {elapsed_s:.1f} s")
+    return all(check.holds for check in checks) and not any(record.fault for record in records)
 
 
 def main() -> int:
@@ -97,14 +118,14 @@ def main() -> int:
             code = project.fetch(_BUILD / "demo-cache", Path(folder))
             if not flags.running_server:
                 stack.enter_context(own_server(flags.dsec, flags.state_dir))
-            rollouts = asyncio.run(run(flags, code))
+            succeeded = asyncio.run(run(flags, code))
     except (DemoError, DSecError) as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("demo: interrupted", file=sys.stderr)
         return 130
-    return 1 if any(rollout.fault for rollout in rollouts) else 0
+    return 0 if succeeded else 1
 
 
 sys.exit(main())

@@ -1,6 +1,7 @@
 """A policy that asks an OpenAI-compatible chat endpoint for each command."""
 
 import asyncio
+import functools
 import re
 
 import aiohttp
@@ -8,7 +9,7 @@ from libdsec import CommandResult
 from libdsec.endpoint import proxy_for
 
 from .project import NAME, TEST_COMMAND
-from .rollout import PolicyError, Shell
+from .rollout import PolicyError, Workspace
 from .tasks import Task
 
 _MAX_STEPS = 15
@@ -28,18 +29,20 @@ class ModelPolicy:
         self._model = model
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
 
-    async def __call__(self, task: Task, sample: int, shell: Shell) -> None:
+    async def __call__(self, task: Task, sample: int, workspace: Workspace) -> None:
         messages = [
             {"role": "system", "content": _INSTRUCTIONS},
             {"role": "user", "content": f"Bug report for {task.method}: {task.symptom}."},
         ]
         async with aiohttp.ClientSession(headers=self._headers) as session:
             for _ in range(_MAX_STEPS):
-                reply = await self._complete(session, messages)
+                # A restarted trainer gets the logged reply, since a new sample would differ.
+                ask = functools.partial(self._complete, session, messages)
+                reply = await workspace.memo("model", ask, messages[-1])
                 block = _COMMAND_BLOCK.search(reply)
                 if block is None:
                     return
-                result = await shell(block.group(1))
+                result = await workspace.shell(block.group(1))
                 messages.append({"role": "assistant", "content": reply})
                 messages.append({"role": "user", "content": _observation(result)})
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .operators import ALTERNATIVES, Operator, operators_of
 from .project import TEST_COMMAND
-from .rollout import Shell
+from .rollout import Workspace
 from .tasks import Task
 
 _GUESSES = 2
@@ -17,7 +17,9 @@ _CHEAT_RATE = 0.1
 class ScriptedPolicy:
     seed: int
 
-    async def __call__(self, task: Task, sample: int, shell: Shell) -> None:
+    async def __call__(self, task: Task, sample: int, workspace: Workspace) -> None:
+        shell = workspace.shell
+        # Seeded, so a rerun guesses the same. A model's samples need a memo; see model.py.
         chance = random.Random(f"{self.seed} {task.method} {sample}")
         owner = task.method.partition(".")[0]
         # The class's own tests are quick. The score comes from all of them.

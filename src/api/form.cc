@@ -218,6 +218,12 @@ json::value from_text(const Field& field, const std::string& text) {
       number && std::holds_alternative<int64_t*>(field.target)) {
     return *number;
   }
+  double fraction = 0;
+  const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), fraction);
+  if (std::holds_alternative<double*>(field.target) && error == std::errc() &&
+      stop == text.data() + text.size()) {
+    return fraction;
+  }
   return json::string(text);
 }
 

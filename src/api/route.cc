@@ -12,6 +12,20 @@ http::Head head_of(unsigned status, std::string_view content_type, bool replayed
   return head;
 }
 
+Task<Result<SandboxPtr>> Call::sandbox() {
+  if (const std::string_view header = exchange.header("Dsec-Epoch"); !header.empty()) {
+    epoch = parse_number<uint64_t>(trim(header)).value_or(0);
+    if (epoch == 0) {
+      co_return fail(Code::invalid_request,
+                     "the header Dsec-Epoch must be a number from POST /epoch, not ",
+                     quote(header));
+    }
+  }
+  DSEC_CO_TRY(found, co_await node.sandboxes().find(parameters[0]));
+  DSEC_CO_CHECK(check_epoch(*found, epoch));
+  co_return found;
+}
+
 Task<Result<>> Call::read_body(const Form& form) {
   DSEC_CO_TRY(body, co_await exchange.read_all(kLargestBody));
   co_return fill_from_json(form, body);

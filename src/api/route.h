@@ -12,8 +12,12 @@ struct Call {
   http::Exchange& exchange;
   std::vector<std::string> parameters;  // The path's {parts}, in order.
 
-  // The sandbox that the first parameter names.
-  Task<Result<SandboxPtr>> sandbox() { return node.sandboxes().find(parameters[0]); }
+  uint64_t epoch = 0;             // From the header Dsec-Epoch.
+  std::optional<Error> reported;  // An error that went out as a stream's last line.
+
+  // The sandbox that the first parameter names, unless the caller has been superseded.
+  Task<Result<SandboxPtr>> sandbox();
+  Step step(const std::string& name) const { return {name, epoch, epoch != 0}; }
 
   Task<Result<>> read_body(const Form& form);
   Result<> read_query(const Form& form) const { return fill_from_query(form, exchange.query()); }

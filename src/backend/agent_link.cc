@@ -46,9 +46,10 @@ Task<Result<wire::Frame>> AgentLink::receive(Deadline deadline) {
 
 Error AgentLink::vetted(Error error, bool reported) {
   constexpr Code kAgentCodes[] = {
-      Code::invalid_request, Code::forbidden,      Code::not_found,
-      Code::too_large,       Code::quota_exceeded, Code::disk_limit_exceeded,
-      Code::unsupported,     Code::node_exhausted, Code::transfer_interrupted,
+      Code::invalid_request,  Code::forbidden,      Code::not_found,
+      Code::too_large,        Code::quota_exceeded, Code::disk_limit_exceeded,
+      Code::unsupported,      Code::node_exhausted, Code::transfer_interrupted,
+      Code::step_interrupted,
   };
   constexpr size_t kLongestMessage = 2000;
   if (std::ranges::find(kAgentCodes, error.code) == std::end(kAgentCodes)) {

@@ -2,6 +2,7 @@
 // backend only starts, reaches, measures and ends instances.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 #include <set>
@@ -36,7 +37,8 @@ struct KeptLayers {
 };
 
 struct InstanceSpec {
-  std::vector<std::string> layers;  // The names of attached ones, the lowest first.
+  std::vector<std::string> layers;   // The names of attached ones, the lowest first.
+  std::vector<std::string> changes;  // Likewise. They go above all that the backend adds.
   std::vector<std::string> env;
   std::string workdir;
   std::string user;
@@ -72,10 +74,17 @@ class Instance {
   // Any but the agent.
   virtual bool has_processes() const = 0;
 
-  // Stops every process but the agent. It blocks, and any thread may call it. Call thaw()
-  // afterwards, even if it fails.
-  virtual Result<FrozenFiles> freeze() const = 0;
+  // These five block, and any thread may call them.
+  //
+  // Stops every process but the agent. If that takes longer than `patience`, it gives no_capacity,
+  // and the rest stop when they can.
+  virtual Result<> freeze(Duration patience) const = 0;
   virtual void thaw() const = 0;
+  virtual Result<FrozenFiles> open_files() const = 0;
+  // Takes from a frozen one all the memory that the kernel can. Gives how many bytes.
+  virtual uint64_t reclaim(const std::atomic<bool>& cancelled) const = 0;
+  // A non-blocking TCP listener on the sandbox's own loopback.
+  virtual Result<Fd> listen_inside(uint16_t port) const = 0;
 
   // Kills every process but the agent.
   virtual void kill_work() const = 0;
@@ -116,8 +125,11 @@ class Backend {
   // Kills it before the first suspension, and returns when all that it held is free.
   virtual Task<> destroy(std::shared_ptr<Instance> instance) = 0;
 
+  // While it is parked, its CPUs count as free for others.
+  virtual void park(Instance& instance, bool parked) = 0;
+
   // At start-up, and blocking: adopt() each stored handle, then free_unadopted() once.
-  // adopt() gives null if the instance is gone.
+  // adopt() gives null if the instance is gone, and leaves a frozen one frozen.
   virtual std::shared_ptr<Instance> adopt(std::string_view handle) = 0;
   virtual Result<> free_unadopted() = 0;
 

@@ -34,8 +34,10 @@ constexpr CodeTraits kTraits[] = {
     {"store_unavailable", 503, kPlatform, kRetryable},
     {"unsupported", 501, kPlatform, kFinal},
     {"node_exhausted", 500, kPlatform, kFinal},
+    {"superseded", 409, kCaller, kFinal},
+    {"log_damaged", 500, kPlatform, kFinal},
 };
-static_assert(std::size(kTraits) == static_cast<size_t>(Code::node_exhausted) + 1);
+static_assert(std::size(kTraits) == static_cast<size_t>(Code::log_damaged) + 1);
 
 }  // namespace
 

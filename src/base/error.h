@@ -34,6 +34,8 @@ enum class Code : uint8_t {
   store_unavailable,
   unsupported,
   node_exhausted,
+  superseded,
+  log_damaged,
 };
 
 enum class Executed : uint8_t { no, yes, unknown };

@@ -104,6 +104,7 @@ Result<> run_server(const ServeOptions& options) {
   std::ignore = lock;
   DSEC_TRY(server, http::Server::listen(config.listen));
   DSEC_TRY(api_key, load_api_key(directory));
+  config.node.api_key = api_key;
   DSEC_TRY(backend, open_container_backend(config.container));
   DSEC_TRY(node, Node::open(config.node, *backend));
 

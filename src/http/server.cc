@@ -107,14 +107,18 @@ class Listener final : public Server {
 
 }  // namespace
 
+std::unique_ptr<Server> Server::adopt(Fd listener, const Limits& limits) {
+  SocketAddress bound;
+  getsockname(listener.get(), bound.get(), &bound.size);
+  return std::make_unique<Listener>(std::move(listener), cat("http://", local_name(bound)), limits);
+}
+
 Result<std::unique_ptr<Server>> Server::listen(const std::string& address, const Limits& limits) {
   DSEC_TRY(where, parse_host_port(address));
   DSEC_TRY(candidates, resolve(where));
   // The first alone: to fall back on another would hide a server that has the port already.
   DSEC_TRY(socket, listen_at(candidates.front(), address));
-  SocketAddress bound;
-  DSEC_SYS(getsockname(socket.get(), bound.get(), &bound.size), "find the port of ", address);
-  return std::make_unique<Listener>(std::move(socket), cat("http://", local_name(bound)), limits);
+  return adopt(std::move(socket), limits);
 }
 
 }  // namespace dsec::http

@@ -10,6 +10,7 @@
 
 #include "async/task.h"
 #include "http/fields.h"
+#include "os/fd.h"
 
 namespace dsec::http {
 
@@ -76,6 +77,8 @@ class Server {
   // `address` is HOST:PORT; port 0 picks a free one.
   static Result<std::unique_ptr<Server>> listen(const std::string& address,
                                                 const Limits& limits = {});
+  // For a non-blocking socket that listens already.
+  static std::unique_ptr<Server> adopt(Fd listener, const Limits& limits);
   // Stops listening. Open connections live on.
   virtual ~Server() = default;
 

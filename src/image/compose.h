@@ -6,6 +6,8 @@
 
 namespace dsec::image {
 
+class OmissionRules;
+
 struct StackedLayer {
   Layer layer;
   // The name that the caller gave for it, if it comes from `dsec layer import`. Such a layer was
@@ -23,8 +25,10 @@ struct StackedLayer {
 Result<std::optional<Layer>> make_folder_layer(const std::vector<StackedLayer>& stack,
                                                const OpenLayer& open, int scratch);
 
-// One layer, made in `scratch`, that does all that `layers` (lowest first) do on top of `below`.
+// One layer, made in `scratch`, that does all that `layers` (lowest first) do on top of `below`,
+// but for the changes that `rules` omit.
 Result<Layer> squash(const std::vector<Layer>& below, const std::vector<Layer>& layers,
-                     const OpenLayer& open, int scratch, Meter& meter);
+                     const OpenLayer& open, int scratch, Meter& meter,
+                     const OmissionRules* rules = nullptr);
 
 }  // namespace dsec::image

@@ -70,6 +70,13 @@ Result<std::string> hash_and_index(const Slice& layer, IndexBuilder& index, Mete
 std::string layer_file_name(const Layer& layer) { return cat(hex_of(layer.digest), ".erofs"); }
 std::string index_file_name(const Layer& layer) { return cat(hex_of(layer.digest), ".index"); }
 
+OpenLayer or_in_scratch(OpenLayer open, const Layer& made, int scratch) {
+  return [open = std::move(open), made, scratch](const Layer& layer) {
+    return layer == made ? open_at(scratch, layer_file_name(layer), O_RDONLY).map(bytes_of_file)
+                         : open(layer);
+  };
+}
+
 Result<ErofsWriter> begin_layer(int scratch) {
   DSEC_TRY(file, open_at(scratch, kDraft, O_RDWR | O_CREAT | O_EXCL, 0400));
   return ErofsWriter(std::move(file));

@@ -1,6 +1,7 @@
 #include "image/snapshot.h"
 
 #include "image/attributes.h"
+#include "image/compose.h"
 #include "image/layer_file.h"
 #include "image/layer_stack.h"
 #include "image/omission_rules.h"
@@ -256,7 +257,15 @@ Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
     LazyPlace top(below);
     DSEC_CHECK(remove_path(root, top, split(std::string_view(path).substr(1), '/')));
   }
-  return finish_layer(scratch, writer, root, meter);
+  DSEC_TRY(packed, finish_layer(scratch, writer, root, meter));
+  if (changes.taken_in == 0) {
+    return packed;
+  }
+  const auto earlier = changes.below.end() - static_cast<ptrdiff_t>(changes.taken_in);
+  std::vector<Layer> upper(earlier, changes.below.end());
+  upper.push_back(packed);
+  return squash({changes.below.begin(), earlier}, upper, or_in_scratch(open, packed, scratch),
+                scratch, meter, &rules);
 }
 
 }  // namespace dsec::image

@@ -14,6 +14,8 @@ struct Changes {
   std::vector<Layer> below;  // The lowest first. The new layer goes on these.
   // From make_folder_layer. The sandbox had it on top of `below`, and the new layer takes it in.
   std::optional<Layer> folders;
+  // How many of the topmost of `below` are earlier changes, to be taken in under the same rules.
+  size_t taken_in = 0;
 };
 
 // A path with no wildcard is left out whole, even if a lower layer brought it. Of the others, the

@@ -1,6 +1,7 @@
 #include "image/compose.h"
 #include "image/layer_file.h"
 #include "image/layer_stack.h"
+#include "image/omission_rules.h"
 #include "image/stored_tree.h"
 
 namespace dsec::image {
@@ -40,6 +41,33 @@ Result<> drop_idle_marks(Node& folder, LazyPlace& below) {
   return {};
 }
 
+// As when changes are packed: of what is omitted, only the deletions stay.
+Result<> drop_omitted(Node& folder, LazyPlace& below, const OmissionRules& rules,
+                      const OmissionRules::State& at) {
+  for (auto& [name, node] : folder.children) {
+    LazyPlace place(below, name);
+    const OmissionRules::State state = rules.enter(at, name);
+    const uint32_t mode = node->inode->mode;
+    const bool omitted = !node->is_whiteout() && rules.omits(state, mode);
+    if (omitted) {
+      DSEC_TRY(lower, place.get());
+      const bool is_alike = lower->exists() && ((lower->inode().mode ^ mode) & S_IFMT) == 0;
+      if (!is_alike || node->opaque || (!S_ISDIR(mode) && rules.is_history(state))) {
+        *node = Node{new_whiteout()};
+      } else if (S_ISDIR(mode)) {
+        node->inode = std::make_shared<const Inode>(lower->inode());
+      }
+    }
+    LazyPlace nothing;
+    DSEC_CHECK(drop_omitted(*node, node->opaque ? nothing : place, rules, state));
+    if (omitted && !node->is_whiteout() && node->children.empty()) {
+      node.reset();
+    }
+  }
+  std::erase_if(folder.children, [](const auto& child) { return !child.second; });
+  return {};
+}
+
 Result<> copy_shown_files(const StoredTree& tree, ErofsWriter& writer, Meter& meter) {
   for (const auto& file : tree.files) {
     if (file.use_count() == 1) {
@@ -55,7 +83,7 @@ Result<> copy_shown_files(const StoredTree& tree, ErofsWriter& writer, Meter& me
 }  // namespace
 
 Result<Layer> squash(const std::vector<Layer>& below, const std::vector<Layer>& layers,
-                     const OpenLayer& open, int scratch, Meter& meter) {
+                     const OpenLayer& open, int scratch, Meter& meter, const OmissionRules* rules) {
   meter.begin(cat("merging ", layers.size(), " layers"));
   Budget budget;
   Node root{std::make_shared<const Inode>()};
@@ -68,6 +96,7 @@ Result<Layer> squash(const std::vector<Layer>& below, const std::vector<Layer>& 
   }
   LayerStack stack(below, open);
   LazyPlace lower_root(stack);
+  DSEC_CHECK(rules != nullptr ? drop_omitted(root, lower_root, *rules, rules->at_root()) : ok());
   DSEC_CHECK(drop_idle_marks(root, lower_root));
 
   DSEC_TRY(writer, begin_layer(scratch));

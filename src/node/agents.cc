@@ -6,8 +6,7 @@ namespace dsec {
 
 Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view request,
                                      size_t largest_answer, Fd early) {
-  co_await until_thawed(sandbox);
-  if (!sandbox->running()) {
+  if (!sandbox->live()) {
     co_return Failure(sandbox->gone());
   }
   auto socket = early ? std::move(early) : sandbox->instance->connect();
@@ -29,22 +28,26 @@ Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view reques
 }
 
 Task<Result<wire::Frame>> Agents::receive(SandboxPtr sandbox, AgentLink& link, Duration expected) {
-  // An agent may itself be waiting for the store, or for a child that a snapshot holds still.
-  constexpr int kExtensions = 20;
+  // An agent may itself be waiting for the store, and its clock stops while the work is frozen.
+  constexpr int kMostStalls = 20;
   Deadline deadline = after(expected + kAgentPatience);
-  for (int extensions = 0; extensions <= kExtensions; ++extensions) {
+  Duration allowed_for = sandbox->stood_still();
+  for (int stalls = 0; stalls <= kMostStalls;) {
     auto frame = co_await link.receive(deadline);
-    if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->running()) {
+    if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->live()) {
       co_return frame;
     }
-    if (sandbox->thawed) {
-      co_await until_thawed(sandbox);
-    } else if (!co_await store_.has_stalled(sandbox, Clock::now() - kAgentPatience)) {
+    if (const Duration still = sandbox->stood_still() - allowed_for; still > Duration::zero()) {
+      allowed_for += still;
+      deadline = after(std::max<Duration>(still, 5s));
+    } else if (co_await store_.has_stalled(sandbox, Clock::now() - kAgentPatience)) {
+      ++stalls;
+      deadline = after(kAgentPatience);
+    } else {
       break;
     }
-    deadline = after(kAgentPatience);
   }
-  if (!sandbox->running()) {
+  if (!sandbox->live()) {
     co_return Failure(sandbox->gone(Executed::unknown));
   }
   log_warning("the agent of sandbox ", sandbox->record.id, " is stuck; killing its processes");
@@ -56,7 +59,7 @@ Task<Error> Agents::explain(SandboxPtr sandbox, Error error) {
   if (error.os_error == 0) {
     co_return error;
   }
-  if (sandbox->running()) {
+  if (sandbox->live()) {
     log_warning("the agent of sandbox ", sandbox->record.id, " failed: ", error.message);
     co_await sandboxes_.stop(sandbox, StopReason::crashed);
   }

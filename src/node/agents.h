@@ -26,9 +26,13 @@ class Agents {
   // One request and its one answer.
   template <class Answer>
   Task<Result<Answer>> call(SandboxPtr sandbox, std::string_view request, Duration expected = {}) {
+    const auto instance = sandbox->instance;
     DSEC_CO_TRY(link, co_await open(sandbox, request));
     const auto frame = co_await receive(sandbox, link, expected);
     auto answer = frame.and_then(AgentLink::read<Answer>);
+    if (!answer && sandbox->live() && sandbox->instance != instance) {
+      co_return fail(Code::no_capacity, "the sandbox was being rolled back; try again");
+    }
     if (!answer) {
       co_return Failure(co_await explain(sandbox, answer.error()));
     }

@@ -45,13 +45,12 @@ std::string fingerprint_of(const protocol::Run& request) {
   hash.update(request.shell);
   hash.update(request.input);
   hash.update(wire::encode_fields(request.program));
-  return hash.finish();
+  return hash.finish_raw();
 }
 
 }  // namespace
 
 Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
-  const Busy busy(sandbox_);  // A background process is not activity, but its reader is.
   const auto frame = co_await link_.receive(deadline);
   if (!frame && frame.error().os_error == ETIMEDOUT) {
     co_return Item();
@@ -68,7 +67,7 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
     co_return Failure(co_await agents_.explain(sandbox_, item.error()));
   }
   const auto* ended = std::get_if<protocol::ProcessState>(&*item);
-  if (ended != nullptr && ended->outcome == Outcome::out_of_memory && sandbox_->running() &&
+  if (ended != nullptr && ended->outcome == Outcome::out_of_memory && sandbox_->live() &&
       !sandbox_->instance->has_hit_memory_limit()) {
     co_return exhausted("memory");
   }
@@ -79,18 +78,22 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
 }
 
 Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, protocol::Run& request,
-                                                        const std::string& step) {
-  // Connected now, so that the agent wakes while the step's intent is being stored.
-  Fd early = sandbox->running() ? sandbox->instance->connect().value_or(Fd()) : Fd();
+                                                        const Step& step) {
+  // Connected now, so that the agent wakes while the step's intent is being logged.
+  const bool is_due = sandbox->live() && !sandbox->changing && !sandbox->replaying;
+  Fd early = is_due ? sandbox->instance->connect().value_or(Fd()) : Fd();
   std::optional<AgentLink> link;
-  const StepRequest step_request{step, step.empty() ? "" : fingerprint_of(request), true,
-                                 std::chrono::milliseconds(request.timeout_ms)};
+  StepRequest step_request{.step = step,
+                           .kind = trajectory::Kind::command,
+                           .request = wire::encode_fields(request),
+                           .fingerprint = step.name.empty() ? "" : fingerprint_of(request),
+                           .longest = std::chrono::milliseconds(request.timeout_ms)};
   const Steps::Action action = [&](Steps::Attempt attempt) {
-    request.token = step.empty() ? 0 : attempt.index + 1;
+    request.token = attempt.token;
     return execute(sandbox, request, attempt.first_began, std::move(early), link);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
-  if (link && result.stored) {
+  if (link && result.stored && request.token != 0) {
     spawn(forget_result(std::move(*link)));
   }
   co_return unpack<protocol::Finished>(result);
@@ -100,7 +103,6 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
                                        Deadline first_began, Fd early,
                                        std::optional<AgentLink>& link) {
   co_await disk_.before_work(sandbox);
-  co_await until_thawed(sandbox);
   const Deadline began = Clock::now();
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(opened,
@@ -121,7 +123,7 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
   DSEC_CO_CHECK(
       co_await agents_.store().check_command(sandbox, std::min(began, first_began), ending));
   // What the stop did to the command is not the command's own result.
-  if (!sandbox->running()) {
+  if (!sandbox->live()) {
     co_return Failure(sandbox->gone(Executed::yes));
   }
   DSEC_CO_CHECK(co_await check_cause(sandbox, *result, began));
@@ -136,7 +138,7 @@ Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const proto
     if (frame && wire::holds<protocol::Began>(*frame)) {
       break;
     }
-    if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->running()) {
+    if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->live()) {
       co_return frame;
     }
     const std::string probe = wire::encode(protocol::List{});
@@ -164,13 +166,16 @@ Task<Result<>> Commands::check_cause(SandboxPtr sandbox, const protocol::Finishe
 
 Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox,
                                                               protocol::Start request,
-                                                              const std::string& step) {
-  const std::string frame = wire::encode(request);
-  request.timeout_ms = 0;
-  const StepRequest step_request{step, sha256_hex(wire::encode(request))};
-  const Steps::Action action = [&](Steps::Attempt) -> Task<Result<Answer>> {
+                                                              const Step& step) {
+  protocol::Start compared = request;
+  compared.timeout_ms = 0;
+  StepRequest step_request{step, trajectory::Kind::start, wire::encode_fields(request),
+                           sha256_hex(wire::encode(compared))};
+  const Steps::Action action = [&](Steps::Attempt attempt) -> Task<Result<Answer>> {
     co_await disk_.before_work(sandbox);
-    const Deadline began = Clock::now();
+    const Deadline began = std::min(Clock::now(), attempt.first_began);
+    request.token = attempt.token;
+    const std::string frame = wire::encode(request);
     const auto answer = co_await agents_.call<protocol::Processes>(sandbox, frame);
     if (!answer) {
       co_return Failure(co_await agents_.store().explain(sandbox, began, answer.error()));
@@ -200,6 +205,7 @@ Task<Result<>> Commands::check_ending(SandboxPtr sandbox, const protocol::Proces
 
 Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch request) {
   const Busy busy(sandbox);
+  co_await until_settled(sandbox);
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(link, co_await agents_.open(sandbox, frame));
   if (auto found = co_await link.expect<protocol::Done>(after(kAgentPatience)); !found) {
@@ -208,15 +214,14 @@ Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch r
   co_return OutputStream(agents_, sandbox, std::move(link));
 }
 
-Task<Result<bool>> Commands::control(SandboxPtr sandbox, const std::string& request,
-                                     const std::string& step) {
-  const StepRequest step_request{step, sha256_hex(request)};
-  const Steps::Action action = [&](Steps::Attempt) -> Task<Result<Answer>> {
-    DSEC_CO_CHECK(
-        co_await agents_.call<protocol::Done>(sandbox, request, protocol::kInputPatience));
+Task<Result<bool>> Commands::control(SandboxPtr sandbox, StepRequest request,
+                                     std::function<std::string(uint64_t)> encode) {
+  const Steps::Action action = [&](Steps::Attempt attempt) -> Task<Result<Answer>> {
+    const std::string frame = encode(attempt.token);
+    DSEC_CO_CHECK(co_await agents_.call<protocol::Done>(sandbox, frame, protocol::kInputPatience));
     co_return Answer();
   };
-  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
+  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, request, action));
   co_return result.replayed;
 }
 

@@ -23,6 +23,8 @@ class OutputStream {
   Agents& agents_;
   SandboxPtr sandbox_;
   AgentLink link_;
+  // A background process is not activity, but its reader is.
+  std::unique_ptr<Busy> busy_ = std::make_unique<Busy>(sandbox_);
 };
 
 class Commands {
@@ -32,20 +34,31 @@ class Commands {
 
   // Fills in the request's token.
   Task<Result<Stepped<protocol::Finished>>> run(SandboxPtr sandbox, protocol::Run& request,
-                                                const std::string& step);
+                                                const Step& step);
 
   Task<Result<Stepped<protocol::ProcessState>>> start(SandboxPtr sandbox, protocol::Start request,
-                                                      const std::string& step);
+                                                      const Step& step);
   Task<Result<std::vector<protocol::ProcessState>>> list(SandboxPtr sandbox);
   // An error if it has ended, and the store has made its outcome void.
   Task<Result<>> check_ending(SandboxPtr sandbox, const protocol::ProcessState& process);
   Task<Result<OutputStream>> watch(SandboxPtr sandbox, protocol::Watch request);
 
-  // Sends an encoded Input, Signal, Resize or Kill. Gives whether it was a replay.
-  Task<Result<bool>> control(SandboxPtr sandbox, const std::string& request,
-                             const std::string& step);
+  // Sends an Input, Signal, Resize or Kill. Gives whether it was a replay.
+  template <class Request>
+  Task<Result<bool>> control(SandboxPtr sandbox, trajectory::Kind kind, Request& request,
+                             const Step& step) {
+    const auto encode = [&request]([[maybe_unused]] uint64_t token) {
+      if constexpr (requires { request.token; }) {
+        request.token = token;
+      }
+      return wire::encode(request);
+    };
+    return control(std::move(sandbox), {step, kind, wire::encode_fields(request)}, encode);
+  }
 
  private:
+  Task<Result<bool>> control(SandboxPtr sandbox, StepRequest request,
+                             std::function<std::string(uint64_t token)> encode);
   Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request,
                                Deadline first_began, Fd early, std::optional<AgentLink>& link);
   Task<Result<wire::Frame>> await_result(SandboxPtr sandbox, const protocol::Run& request,

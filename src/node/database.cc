@@ -92,6 +92,15 @@ Result<> Database::run(const std::string& sql, std::initializer_list<SqlValue> v
   }
 }
 
+Result<> Database::transact(const std::function<Result<>()>& work) {
+  DSEC_CHECK(run("BEGIN IMMEDIATE", {}));
+  auto done = work().and_then([this] { return run("COMMIT", {}); });
+  if (!done) {
+    std::ignore = run("ROLLBACK", {});
+  }
+  return done;
+}
+
 int64_t Database::last_row_id() const { return sqlite3_last_insert_rowid(connection_); }
 
 int64_t Database::rows_changed() const { return sqlite3_changes64(connection_); }

@@ -19,6 +19,11 @@ struct Blob {
 
 using SqlValue = std::variant<std::nullptr_t, int64_t, std::string_view, Blob>;
 
+template <class Number>
+int64_t sql(Number number) {
+  return static_cast<int64_t>(number);
+}
+
 class Row {
  public:
   explicit Row(sqlite3_stmt* statement) : statement_(statement) {}
@@ -41,6 +46,8 @@ class Database {
   Result<> run_script(const char* sql);
   Result<> run(const std::string& sql, std::initializer_list<SqlValue> values,
                const RowVisitor& visit = {});
+  // All of it is written, or none.
+  Result<> transact(const std::function<Result<>()>& work);
   int64_t last_row_id() const;
   int64_t rows_changed() const;
 

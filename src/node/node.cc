@@ -1,27 +1,40 @@
 #include "node/node.h"
 
+#include "node/expiry.h"
+
 namespace dsec {
 
 Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
-           std::unique_ptr<ImageStore> image_store)
+           std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store)
     : options_(std::move(options)),
       store_(std::move(store)),
+      journal_(std::move(journal)),
       admission_(options_.admission, backend, [this] { return gauge_.sample(); }),
       image_store_(std::move(image_store)),
       images_(*image_store_, options_.registries,
               std::chrono::milliseconds(options_.cache.patience_ms)),
       stacks_(options_.state_directory, *image_store_, backend, options_.mounts),
-      sandboxes_(options_.name, *store_, backend, images_, stacks_, admission_),
+      sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_),
+      pauses_(*store_, *journal_, backend, agents_),
       commands_(backend, agents_, steps_, disk_) {}
 
 Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend) {
   DSEC_TRY(store, StateStore::open(options.state_directory + "/node"));
+  DSEC_TRY(journal, Journal::open(*store, options.history, options.api_key));
   DSEC_TRY(image_store,
            ImageStore::open({options.state_directory + "/images", options.store, options.name}));
-  std::unique_ptr<Node> node(new Node(options, backend, std::move(store), std::move(image_store)));
+  std::unique_ptr<Node> node(
+      new Node(options, backend, std::move(store), std::move(journal), std::move(image_store)));
   DSEC_CHECK(node->stacks_.open(options.store, options.cache));
   DSEC_CHECK(node->sandboxes_.adopt());
+  DSEC_CHECK(node->jobs_.adopt());
+  DSEC_CHECK(node->hosting_.adopt());
+  for (const auto& [id, sandbox] : node->sandboxes_.live()) {
+    node->pauses_.adopt(sandbox);
+  }
   spawn(node->stacks_.keep_house());
+  spawn(node->jobs_.watch_leases());
+  spawn(node->hosting_.keep_house(options.history.retention_s));
   if (!options.store) {
     // What a killed import left. A shared store is collected only when an operator says so.
     node->collector_.submit([&images = *node->image_store_] {
@@ -29,7 +42,7 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
       std::ignore = images.collect(false, unseen);
     });
   }
-  spawn(node->sandboxes_.keep_house(options.history));
+  spawn(expire(node->sandboxes_, *node->store_, *node->journal_, backend));
   spawn(node->disk_.watch());
   return node;
 }
@@ -88,9 +101,12 @@ Result<size_t> Node::record_shutdown(const std::string& state_directory) {
   cache::Client::wind_up(state_directory);
   ImageStore::forget_stores(state_directory + "/images");
   DSEC_TRY(store, StateStore::open(state_directory + "/node"));
-  DSEC_TRY(records, store->list({.state = State::running, .limit = SIZE_MAX}));
+  DSEC_TRY(journal, Journal::open(*store, {}, ""));
+  DSEC_TRY(records, store->list({.live = true, .limit = SIZE_MAX}));
   for (const Record& record : records) {
-    DSEC_CHECK(store->mark_stopped(record.serial, StopReason::shutdown));
+    Sandbox sandbox{record};
+    DSEC_CHECK(journal->recover(sandbox));
+    DSEC_CHECK(journal->stop(sandbox, StopReason::shutdown));
   }
   return records.size();
 }

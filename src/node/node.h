@@ -1,9 +1,11 @@
 // One machine's sandboxes, and everything that serves them.
 #pragma once
 
-#include "node/commands.h"
+#include "node/forks.h"
+#include "node/hosted/hosting.h"
+#include "node/hosted/model_calls.h"
 #include "node/snapshots.h"
-#include "node/transfers.h"
+#include "node/trajectories.h"
 
 namespace dsec {
 
@@ -14,6 +16,7 @@ struct Defaults {
   int64_t disk_limit_mb = 10240;
   int64_t pids_limit = 1024;
   double ttl_running_stop = 3600;
+  double ttl_paused_stop = 86400;
 };
 
 struct Range {
@@ -31,6 +34,7 @@ constexpr Range kTtlRange{0, 366 * 86400};
 struct NodeOptions {
   std::string state_directory;
   std::string name;
+  std::string api_key;  // To keep out of logs.
   Defaults defaults;
   AdmissionPolicy admission;
   HistoryPolicy history;
@@ -73,18 +77,26 @@ class Node {
   Sandboxes& sandboxes() { return sandboxes_; }
   Commands& commands() { return commands_; }
   Transfers& transfers() { return transfers_; }
+  Steps& steps() { return steps_; }
+  Trajectories& trajectories() { return trajectories_; }
+  Pauses& pauses() { return pauses_; }
+  Forks& forks() { return forks_; }
+  Jobs& jobs() { return jobs_; }
+  Hosting& hosting() { return hosting_; }
+  ModelCalls& model_calls() { return model_calls_; }
 
  private:
   Task<> collect(std::shared_ptr<Job<Freed>> job, CollectRequest request);
   Task<Result<Freed>> free_unused(std::shared_ptr<Job<Freed>> job, const CollectRequest& request);
 
   Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
-       std::unique_ptr<ImageStore> image_store);
+       std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store);
 
   NodeOptions options_;
   bool collecting_ = false;
   Workers collector_{"dsec-gc", 1};
   std::unique_ptr<StateStore> store_;
+  std::unique_ptr<Journal> journal_;
   DiskGauge gauge_{store_->directory()};
   Admission admission_;
   std::unique_ptr<ImageStore> image_store_;
@@ -92,11 +104,21 @@ class Node {
   Stacks stacks_;
   Sandboxes sandboxes_;
   Agents agents_{sandboxes_, stacks_.watch()};
-  Steps steps_{*store_};
+  Pauses pauses_;
+  Steps steps_{*store_, *journal_,
+               [this](SandboxPtr sandbox) { return pauses_.wake(std::move(sandbox)); }};
   DiskGuard disk_{gauge_, sandboxes_, agents_, options_.admission.disk_reserve_bytes};
   Commands commands_;
-  Snapshots snapshots_{*image_store_, stacks_, steps_, options_.admission.disk_reserve_bytes};
-  Transfers transfers_{agents_, steps_, disk_, *store_};
+  Packer packer_{*image_store_, stacks_, pauses_, options_.admission.disk_reserve_bytes};
+  Snapshots snapshots_{*image_store_, packer_, steps_};
+  Transfers transfers_{agents_, steps_, disk_, *journal_};
+  Trajectories trajectories_{*store_, *journal_};
+  Forks forks_{*store_, *journal_, sandboxes_, stacks_, packer_, steps_};
+  Jobs jobs_{*store_, sandboxes_, pauses_};
+  Hosting hosting_{{*store_, images_, sandboxes_, pauses_, commands_, transfers_, jobs_},
+                   options_.admission,
+                   options_.api_key};
+  ModelCalls model_calls_{steps_, pauses_, jobs_};
 };
 
 }  // namespace dsec

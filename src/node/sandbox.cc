@@ -5,14 +5,20 @@
 namespace dsec {
 
 std::string_view name_of(State state) {
-  constexpr std::string_view kNames[] = {"starting", "running", "stopped", "lost"};
+  constexpr std::string_view kNames[] = {"starting", "running", "stopped", "lost", "paused"};
   return kNames[static_cast<size_t>(state)];
 }
 
 std::string_view name_of(StopReason reason) {
-  constexpr std::string_view kNames[] = {"",         "deleted", "idle_ttl", "disk_limit",
-                                         "shutdown", "crashed", "node_lost"};
+  constexpr std::string_view kNames[] = {"",           "deleted",    "idle_ttl",
+                                         "disk_limit", "shutdown",   "crashed",
+                                         "node_lost",  "paused_ttl", "lease_expired"};
   return kNames[static_cast<size_t>(reason)];
+}
+
+std::string_view name_of(Cause cause) {
+  constexpr std::string_view kNames[] = {"caller", "lease", "model", "work"};
+  return kNames[static_cast<size_t>(cause)];
 }
 
 // Whatever the caller and the sandbox did not bring about is a loss, and so a platform fault.
@@ -46,9 +52,9 @@ Deadline from_unix_millis(int64_t time) {
   return Clock::now() - std::chrono::milliseconds(unix_millis() - time);
 }
 
-Task<> until_thawed(SandboxPtr sandbox) {
-  while (const auto thawed = sandbox->thawed) {
-    co_await thawed->wait();
+Task<> until_settled(SandboxPtr sandbox) {
+  while (const auto changing = sandbox->changing) {
+    co_await changing->wait();
   }
 }
 

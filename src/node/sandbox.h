@@ -1,14 +1,17 @@
 // A sandbox: what was asked for, what is stored, and what a live one adds.
 #pragma once
 
-#include "agent/protocol/wire.h"
+#include <set>
+
 #include "async/event.h"
 #include "backend/backend.h"
+#include "trajectory/records.h"
+#include "trajectory/secrets.h"
 
 namespace dsec {
 
-// Both are stored by number, so new values go at the end.
-enum class State : uint8_t { starting, running, stopped, lost };
+// These are stored by number, so new values go at the end.
+enum class State : uint8_t { starting, running, stopped, lost, paused };
 enum class StopReason : uint8_t {
   none,
   deleted,
@@ -16,11 +19,16 @@ enum class StopReason : uint8_t {
   disk_limit,
   shutdown,
   crashed,
-  node_lost
+  node_lost,
+  paused_ttl,
+  lease_expired,
 };
+// Who paused or resumed. A pause by one overrides that by a later one in this list.
+enum class Cause : uint8_t { caller, lease, model, work };
 
 std::string_view name_of(State state);
 std::string_view name_of(StopReason reason);
+std::string_view name_of(Cause cause);
 State state_after(StopReason reason);
 
 // What makes a sandbox the one that a key stands for. Stored in wire form.
@@ -39,7 +47,7 @@ struct Shape {
             disk_limit_mb, pids_limit, layers)
 };
 
-// What never changes after the create. Stored in wire form.
+// What never changes after the create, but for the stack. Stored in wire form.
 struct Description {
   Shape shape;
   std::string backend;
@@ -51,8 +59,18 @@ struct Description {
   uint64_t idle_ttl_ms = 0;
   uint64_t created_at_ms = 0;
   std::string stack;  // The id of its Stack.
+  uint64_t paused_ttl_ms = 0;
+  std::vector<std::string> pinned;  // The image, then its layers, as NAME@DIGEST.
+  std::string forked_from;
   DSEC_WIRE(shape, backend, image_digest, layer_digests, labels, warnings, qos, idle_ttl_ms,
-            created_at_ms, stack)
+            created_at_ms, stack, paused_ttl_ms, pinned, forked_from)
+};
+
+// A log's first entry.
+struct Creation {
+  Description description;
+  std::string job;
+  DSEC_WIRE(description, job)
 };
 
 struct Record {
@@ -64,12 +82,21 @@ struct Record {
   StopReason stop_reason = StopReason::none;
   std::string handle;
   Description description;
+  uint64_t epoch = 0;
+  int64_t paused_at_ms = 0;
+  Cause paused_by = Cause::caller;
+  std::optional<uint64_t> reclaimed_bytes;  // By the pause that it is in. Not stored.
+
+  bool is_live() const { return state == State::running || state == State::paused; }
 };
 
-// Touched only by jobs of the state store.
+// A sandbox's log, as its writer knows it. Touched only by jobs of the state store.
 struct History {
-  uint64_t next_index = 0;
-  uint64_t stored_bytes = 0;
+  trajectory::Tail tail;    // Empty if the sandbox had stopped when it was looked up.
+  std::set<uint64_t> open;  // The entries that have no conclusion.
+  uint64_t content_bytes = 0;
+  std::optional<Error> damage;
+  bool sealed = false;
 };
 
 // Kept by the disk guard.
@@ -91,6 +118,24 @@ struct ProcessRecord {
 
 struct Stack;
 
+// Stored in wire form.
+struct Checkpoint {
+  std::string name;
+  uint64_t index = 0;  // Of its entry.
+  uint64_t size_bytes = 0;
+  uint64_t log_bytes = 0;
+  std::string stack_id;
+  std::shared_ptr<Stack> stack;
+  DSEC_WIRE(name, index, size_bytes, log_bytes, stack_id)
+};
+
+// The taking of a paused sandbox's memory.
+struct Reclaim {
+  std::atomic<bool> claimed = false;  // By its worker, or by a resume that came first.
+  std::atomic<bool> cancelled = false;
+  Event ended;
+};
+
 struct Sandbox {
   Record record;
   std::shared_ptr<Instance> instance;  // Null once it has stopped.
@@ -99,8 +144,16 @@ struct Sandbox {
   History history;
   DiskUse disk;
   bool being_measured = false;
-  std::shared_ptr<Stack> stack;   // Null once it has stopped.
-  std::shared_ptr<Event> thawed;  // Not null while a snapshot holds it still.
+  std::shared_ptr<Stack> stack;  // Null once it has stopped.
+  std::vector<Checkpoint> checkpoints;
+  std::shared_ptr<Event> changing;  // See Change.
+  std::shared_ptr<Reclaim> reclaim;
+  Deadline still_since = kNever;  // Its work is frozen.
+  Duration still_before{};
+  bool clock_held = false;  // Its agent's clock may be standing.
+  unsigned transfers = 0;   // In flight.
+  bool replaying = false;   // Its last step was answered from the log.
+  std::string secret;       // A key, besides the server's, to keep out of its log.
   // It may have had background processes from then on, whose failed reads nobody has asked about.
   std::optional<Deadline> background_since;
   std::vector<ProcessRecord> processes;  // The latest.
@@ -108,9 +161,15 @@ struct Sandbox {
   // One that is not on record may have begun as early as the sandbox.
   ProcessRecord& process(uint32_t id);
 
-  bool running() const { return record.state == State::running; }
+  bool live() const { return record.is_live(); }
+  bool paused() const { return record.state == State::paused; }
 
-  // For a request to a sandbox that is not running.
+  // For how long its work has been frozen, in all.
+  Duration stood_still() const {
+    return still_before + (still_since == kNever ? Duration::zero() : Clock::now() - still_since);
+  }
+
+  // For a request to a sandbox that is not live.
   Error gone(Executed executed = Executed::no) const;
 };
 
@@ -118,7 +177,22 @@ using SandboxPtr = std::shared_ptr<Sandbox>;
 
 Deadline from_unix_millis(int64_t time);
 
-Task<> until_thawed(SandboxPtr sandbox);
+Task<> until_settled(SandboxPtr sandbox);
+
+// A pause, a resume, a packing of files or a rollback. A sandbox has one at a time, and new work
+// waits for it. Make it straight after until_settled().
+class Change {
+ public:
+  explicit Change(SandboxPtr sandbox) : sandbox_(std::move(sandbox)) {
+    sandbox_->changing = std::make_shared<Event>();
+  }
+  Change(const Change&) = delete;
+  Change& operator=(const Change&) = delete;
+  ~Change() { std::exchange(sandbox_->changing, nullptr)->set(); }
+
+ private:
+  SandboxPtr sandbox_;
+};
 
 // Keeps a sandbox from being idle.
 class Busy {

@@ -15,7 +15,8 @@ InstanceSpec specify(const Description& description, const Stack& stack) {
   const Image& image = stack.image;
   const Shape& shape = description.shape;
   InstanceSpec spec{
-      .layers = stack.mounts(),
+      .layers = stack.image_mounts(),
+      .changes = stack.change_mounts(),
       .env = image.env,
       .workdir = shape.workdir.empty() ? image.workdir : shape.workdir,
       .user = shape.user.empty() ? image.user : shape.user,
@@ -30,54 +31,71 @@ InstanceSpec specify(const Description& description, const Stack& stack) {
   return spec;
 }
 
+std::string pin(const Image& image) {
+  return image.name.find('@') == std::string::npos ? cat(image.name, '@', image.digest)
+                                                   : image.name;
+}
+
 }  // namespace
 
 // An id ends with a hash of its node's name, so that a cluster can tell who owns it.
-Sandboxes::Sandboxes(const std::string& node_name, StateStore& store, Backend& backend,
-                     Images& images, Stacks& stacks, Admission& admission)
+Sandboxes::Sandboxes(const std::string& node_name, StateStore& store, Journal& journal,
+                     Backend& backend, Images& images, Stacks& stacks, Admission& admission)
     : id_suffix_(sha256_hex(node_name).substr(0, 8)),
       store_(store),
+      journal_(journal),
       backend_(backend),
       images_(images),
       stacks_(stacks),
       admission_(admission) {}
 
+std::string Sandboxes::id_from(std::string_view seed) const {
+  return sha256_hex(seed).substr(0, 16) + id_suffix_;
+}
+
 Result<> Sandboxes::adopt() {
-  DSEC_TRY(survivors, store_.running());
-  for (Survivor& survivor : survivors) {
-    auto stack = stacks_.adopt(survivor.record.description.stack);
-    auto instance = stack != nullptr ? backend_.adopt(survivor.record.handle) : nullptr;
-    if (instance && !stack) {
-      return Failure(stack.error());
-    }
-    if (!instance) {
-      DSEC_CHECK(store_.mark_stopped(survivor.record.serial, StopReason::node_lost));
-      continue;
-    }
-    const auto busy_for = std::chrono::milliseconds(survivor.busy_until_ms - unix_millis());
-    const auto sandbox = std::make_shared<Sandbox>(std::move(survivor.record), std::move(instance));
-    sandbox->history = survivor.history;
-    sandbox->background_since =
-        from_unix_millis(static_cast<int64_t>(sandbox->record.description.created_at_ms));
-    sandbox->stack = *stack;
-    sandbox->last_active = after(std::max(busy_for, 0ms));
-    // The last server may have blocked its writes, so its first command measures it again.
-    sandbox->disk.blocked = true;
-    admission_.occupy(request_of(sandbox->record.description));
-    live_[sandbox->record.id] = sandbox;
+  DSEC_TRY(records, store_.list({.live = true, .limit = SIZE_MAX}));
+  for (Record& record : records) {
+    DSEC_CHECK(take_over(std::make_shared<Sandbox>(std::move(record))));
   }
-  if (!survivors.empty()) {
-    log_info("adopted ", live_.size(), " sandboxes; ", survivors.size() - live_.size(),
-             " were lost");
+  if (!records.empty()) {
+    log_info("adopted ", live_.size(), " sandboxes; ", records.size() - live_.size(), " were lost");
   }
   return backend_.free_unadopted();
+}
+
+Result<> Sandboxes::take_over(const SandboxPtr& sandbox) {
+  const Record& record = sandbox->record;
+  auto stack = stacks_.adopt(record.description.stack);
+  sandbox->instance = stack != nullptr ? backend_.adopt(record.handle) : nullptr;
+  if (sandbox->instance && !stack) {
+    return Failure(stack.error());
+  }
+  DSEC_TRY(busy_until_ms, journal_.recover(*sandbox));
+  if (!sandbox->instance) {
+    return journal_.stop(*sandbox, StopReason::node_lost);
+  }
+  DSEC_TRY(checkpoints, store_.checkpoints(record.serial));
+  for (Checkpoint& checkpoint : checkpoints) {
+    checkpoint.stack = stacks_.adopt(checkpoint.stack_id).value_or(nullptr);
+  }
+  sandbox->checkpoints = std::move(checkpoints);
+  sandbox->background_since =
+      from_unix_millis(static_cast<int64_t>(record.description.created_at_ms));
+  sandbox->stack = *stack;
+  sandbox->last_active = from_unix_millis(std::max(busy_until_ms, unix_millis()));
+  // The last server may have blocked its writes, so its first command measures it again.
+  sandbox->disk.blocked = true;
+  admission_.occupy(request_of(record.description));
+  live_[record.id] = sandbox;
+  return {};
 }
 
 SandboxPtr Sandboxes::from_record(Record record) const {
   if (const auto found = live_.find(record.id); found != live_.end()) {
     return found->second;
   }
-  if (record.state == State::running) {
+  if (record.is_live()) {
     // Its stop could not be written.
     record.stop_reason = StopReason::crashed;
     record.state = State::lost;
@@ -133,52 +151,105 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   references.insert(references.begin(), request.description.shape.image);
   DSEC_CO_TRY(images, co_await images_.resolve(references, deadline));
   DSEC_CO_TRY(stack, co_await stacks_.acquire(images, deadline));
-  const InstanceSpec spec = specify(request.description, *stack);
 
-  const uint64_t reserved = request_of(request.description);
-  DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned));
-  ScopeExit release([&] { admission_.release(reserved); });
-  const Deadline began = Clock::now();
-  auto instance = co_await backend_.start(spec);
-  admission_.started();
-  if (auto unharmed = co_await stacks_.watch().check_start(*stack, began); !unharmed) {
-    if (instance) {
-      admission_.tear_down(*instance);
-    }
-    co_return Failure(unharmed.error());
-  }
-  if (!instance) {
-    co_return Failure(instance.error());
-  }
-
-  Record record{.id = random_hex(8) + id_suffix_,
-                .job = request.job,
-                .key = request.key,
-                .state = State::running,
-                .handle = (*instance)->handle(),
-                .description = request.description};
+  const auto sandbox = std::make_shared<Sandbox>();
+  sandbox->stack = stack;
+  Record& record = sandbox->record;
+  record = {.id = random_hex(8) + id_suffix_,
+            .job = request.job,
+            .key = request.key,
+            .description = request.description};
   record.description.image_digest = images.front()->digest;
-  record.description.stack = stack->id;
-  record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
+  for (const ImagePtr& image : images) {
+    record.description.pinned.push_back(pin(*image));
+  }
   for (const Layer& layer : stack->image.layers) {
     record.description.layer_digests.push_back(layer.digest);
   }
-  const auto insert = [&] { return store_.insert(record); };
-  const auto serial = co_await store_.run_short(insert);
-  if (!serial) {
-    admission_.tear_down(*instance);
-    co_return Failure(serial.error());
+  DSEC_CO_CHECK(co_await launch(sandbox, deadline, abandoned));
+  const std::vector<SandboxPtr> alone(1, sandbox);
+  if (const auto enrolled = co_await enrol(alone); !enrolled) {
+    discard(*sandbox);
+    co_return Failure(enrolled.error());
   }
-  record.serial = *serial;
-  release.cancel();
-  const auto sandbox = std::make_shared<Sandbox>(std::move(record), std::move(*instance));
-  sandbox->stack = stack;
-  live_[sandbox->record.id] = sandbox;
   if (job_deleted->second) {
     co_await stop(sandbox, StopReason::deleted);
     co_return Failure(sandbox->gone());
   }
   co_return sandbox;
+}
+
+Task<Result<std::shared_ptr<Instance>>> Sandboxes::start_instance(const Description& description,
+                                                                  const Stack& stack) {
+  const InstanceSpec spec = specify(description, stack);
+  const Deadline began = Clock::now();
+  auto instance = co_await backend_.start(spec);
+  if (auto unharmed = co_await stacks_.watch().check_start(stack, began); !unharmed) {
+    if (instance) {
+      admission_.tear_down(*instance);
+    }
+    co_return Failure(unharmed.error());
+  }
+  co_return instance;
+}
+
+Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
+                                 const Abandoned& abandoned) {
+  Record& record = sandbox->record;
+  const uint64_t reserved = request_of(record.description);
+  DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned));
+  auto instance = co_await start_instance(record.description, *sandbox->stack);
+  admission_.started();
+  if (!instance) {
+    admission_.release(reserved);
+    co_return Failure(instance.error());
+  }
+  sandbox->instance = std::move(*instance);
+  record.state = State::running;
+  record.handle = sandbox->instance->handle();
+  record.description.stack = sandbox->stack->id;
+  record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
+  co_return ok();
+}
+
+Task<Result<>> Sandboxes::enrol(const std::vector<SandboxPtr>& sandboxes,
+                                const Heritage* heritage) {
+  const auto insert = [&] { return journal_.enrol(sandboxes, heritage); };
+  const uint64_t copied = heritage != nullptr ? sandboxes.size() * heritage->log.length : 0;
+  DSEC_CO_CHECK(co_await store_.run_short(insert, copied));
+  for (const SandboxPtr& sandbox : sandboxes) {
+    sandbox->last_active = Clock::now();
+    live_[sandbox->record.id] = sandbox;
+  }
+  co_return ok();
+}
+
+void Sandboxes::discard(Sandbox& sandbox) {
+  if (sandbox.instance) {
+    admission_.release(request_of(sandbox.record.description));
+    admission_.tear_down(std::exchange(sandbox.instance, nullptr));
+  }
+}
+
+Task<Result<>> Sandboxes::relaunch(SandboxPtr sandbox, StackPtr stack) {
+  DSEC_CO_TRY(instance, co_await start_instance(sandbox->record.description, *stack));
+  Record record = sandbox->record;
+  record.handle = instance->handle();
+  record.description.stack = stack->id;
+  const auto write = [&] { return store_.update(record); };
+  const auto written = co_await store_.run_short(write);
+  if (!written || !sandbox->live()) {
+    admission_.tear_down(instance);
+    co_return Failure(written ? sandbox->gone() : written.error());
+  }
+  admission_.tear_down(std::exchange(sandbox->instance, instance));
+  sandbox->record.handle = record.handle;
+  sandbox->record.description.stack = stack->id;
+  sandbox->stack = stack;
+  sandbox->disk = {};
+  sandbox->processes.clear();
+  sandbox->background_since.reset();
+  co_return ok();
 }
 
 Task<Result<SandboxPtr>> Sandboxes::find(const std::string& id) {
@@ -195,11 +266,27 @@ Task<Result<SandboxPtr>> Sandboxes::find(const std::string& id) {
 
 Task<Result<std::vector<Record>>> Sandboxes::list(const ListFilter& filter) {
   const auto select = [&] { return store_.list(filter); };
-  co_return co_await store_.run(select);
+  DSEC_CO_TRY(records, co_await store_.run(select));
+  for (Record& record : records) {
+    if (const auto found = live_.find(record.id); found != live_.end()) {
+      record.reclaimed_bytes = found->second->record.reclaimed_bytes;
+    }
+  }
+  co_return std::move(records);
+}
+
+std::vector<SandboxPtr> Sandboxes::members_of(const std::string& job) const {
+  std::vector<SandboxPtr> members;
+  for (const auto& [id, sandbox] : live_) {
+    if (sandbox->record.job == job && sandbox->live()) {
+      members.push_back(sandbox);
+    }
+  }
+  return members;
 }
 
 Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
-  if (!sandbox->running()) {
+  if (!sandbox->live()) {
     co_return ok();
   }
   Record& record = sandbox->record;
@@ -207,11 +294,12 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   record.stop_reason = reason;
   auto instance = std::move(sandbox->instance);
   sandbox->stack.reset();
+  sandbox->checkpoints.clear();
   if (reason != StopReason::deleted) {
     log_info("sandbox ", record.id, " is ", name_of(record.state), ": ", name_of(reason));
   }
   // Written before the kill, or a crash between them would make a deletion look like a loss.
-  const auto write = [&] { return store_.mark_stopped(record.serial, reason); };
+  const auto write = [&] { return journal_.stop(*sandbox, reason); };
   const auto written = co_await store_.run_short(write);
   live_.erase(record.id);
   admission_.release(request_of(record.description));
@@ -219,69 +307,20 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   co_return written;
 }
 
-Task<Result<>> Sandboxes::stop_job(const std::string& job) {
+Task<Result<>> Sandboxes::stop_job(const std::string& job, StopReason reason) {
   for (auto [create, end] = starting_.equal_range(job); create != end; ++create) {
     create->second = true;
   }
-  std::vector<SandboxPtr> members;
-  for (const auto& [id, sandbox] : live_) {
-    if (sandbox->record.job == job) {
-      members.push_back(sandbox);
-    }
-  }
-  for (const SandboxPtr& sandbox : members) {
-    DSEC_CO_CHECK(co_await stop(sandbox, StopReason::deleted));
+  for (const SandboxPtr& sandbox : members_of(job)) {
+    DSEC_CO_CHECK(co_await stop(sandbox, reason));
     co_await let_others_run();
   }
   co_return ok();
 }
 
 Task<> Sandboxes::check_alive(SandboxPtr sandbox) {
-  if (sandbox->running() && (!sandbox->instance->alive() || sandbox->stack->is_broken())) {
+  if (sandbox->live() && (!sandbox->instance->alive() || sandbox->stack->is_broken())) {
     co_await stop(sandbox, StopReason::crashed);
-  }
-}
-
-Task<> Sandboxes::stop_idle() {
-  const auto is_idle = [](const Sandbox& sandbox, Deadline now) {
-    const auto ttl = std::chrono::milliseconds(sandbox.record.description.idle_ttl_ms);
-    return ttl > 0ms && sandbox.requests == 0 && now > sandbox.last_active + ttl;
-  };
-  const Deadline now = Clock::now();
-  std::vector<SandboxPtr> idle;
-  for (const auto& [id, sandbox] : live_) {
-    if (is_idle(*sandbox, now) || (sandbox->stack && sandbox->stack->abandoned)) {
-      idle.push_back(sandbox);
-    }
-  }
-  for (const SandboxPtr& sandbox : idle) {
-    const bool broken = sandbox->stack && sandbox->stack->abandoned;
-    if (broken || is_idle(*sandbox, now)) {
-      co_await stop(sandbox, broken ? StopReason::crashed : StopReason::idle_ttl);
-      co_await let_others_run();
-    }
-  }
-}
-
-Task<> Sandboxes::keep_house(HistoryPolicy history) {
-  const auto forget_old = [&] {
-    const bool too_much = store_.stored_bytes().value_or(0) > history.max_bytes;
-    return store_.forget_stopped_before(too_much ? INT64_MAX
-                                                 : unix_millis() - history.retention_s * 1000);
-  };
-  Deadline forget_at = Clock::now();
-  while (true) {
-    co_await sleep_for(500ms);
-    backend_.last_exhaustion();  // So that an event is dated soon after it.
-    co_await stop_idle();
-    // In small turns, so that commands get theirs in between.
-    const Deadline yield_at = after(250ms);
-    while (Clock::now() >= forget_at && Clock::now() < yield_at) {
-      const auto forgotten = co_await store_.run(forget_old);
-      if (forgotten.value_or(0) == 0) {
-        forget_at = after(10s);
-      }
-    }
   }
 }
 

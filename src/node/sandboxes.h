@@ -6,8 +6,8 @@
 
 #include "node/admission.h"
 #include "node/images.h"
+#include "node/journal.h"
 #include "node/stacks.h"
-#include "node/state_store.h"
 
 namespace dsec {
 
@@ -16,12 +16,6 @@ struct CreateRequest {
   std::string job;
   std::string key;
   Duration wait{};
-};
-
-// How long stopped sandboxes, their keys and their steps are remembered.
-struct HistoryPolicy {
-  int64_t retention_s = 7 * 86400;
-  uint64_t max_bytes = 16 * kGiB;
 };
 
 struct Created {
@@ -33,36 +27,48 @@ class Sandboxes {
  public:
   using Table = std::unordered_map<std::string, SandboxPtr>;
 
-  Sandboxes(const std::string& node_name, StateStore& store, Backend& backend, Images& images,
-            Stacks& stacks, Admission& admission);
+  Sandboxes(const std::string& node_name, StateStore& store, Journal& journal, Backend& backend,
+            Images& images, Stacks& stacks, Admission& admission);
 
   // At start-up: takes over what is alive, records what is not, and frees what is half-made.
   Result<> adopt();
 
   Task<Result<Created>> create(const CreateRequest& request, const Abandoned& abandoned);
 
+  // The parts of a create. A launched sandbox runs, and must then be enrolled or discarded.
+  Task<Result<>> launch(SandboxPtr sandbox, Deadline deadline, const Abandoned& abandoned);
+  Task<Result<>> enrol(const std::vector<SandboxPtr>& sandboxes,
+                       const Heritage* heritage = nullptr);
+  void discard(Sandbox& sandbox);
+  // The same seed gives the same id.
+  std::string id_from(std::string_view seed) const;
+
+  // Gives it a new instance on that stack, and ends the old one.
+  Task<Result<>> relaunch(SandboxPtr sandbox, StackPtr stack);
+
   // A live one, or one that has stopped and is still remembered.
   Task<Result<SandboxPtr>> find(const std::string& id);
   Task<Result<std::vector<Record>>> list(const ListFilter& filter);
   const Table& live() const { return live_; }
+  std::vector<SandboxPtr> members_of(const std::string& job) const;
 
   // Does nothing to one that has stopped.
   Task<Result<>> stop(SandboxPtr sandbox, StopReason reason);
-  Task<Result<>> stop_job(const std::string& job);
+  Task<Result<>> stop_job(const std::string& job, StopReason reason);
 
   // Nothing watches an idle sandbox, so its death is noticed here, or when it is next used.
   Task<> check_alive(SandboxPtr sandbox);
 
-  // Stops idle sandboxes and forgets old ones, for as long as the loop runs.
-  Task<> keep_house(HistoryPolicy history);
-
  private:
   Task<Result<SandboxPtr>> start(const CreateRequest& request, const Abandoned& abandoned);
   SandboxPtr from_record(Record record) const;
-  Task<> stop_idle();
+  Task<Result<std::shared_ptr<Instance>>> start_instance(const Description& description,
+                                                         const Stack& stack);
+  Result<> take_over(const SandboxPtr& sandbox);
 
   std::string id_suffix_;
   StateStore& store_;
+  Journal& journal_;
   Backend& backend_;
   Images& images_;
   Stacks& stacks_;

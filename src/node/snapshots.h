@@ -1,7 +1,7 @@
 // Stores a sandbox's files as an image.
 #pragma once
 
-#include "node/stacks.h"
+#include "node/packer.h"
 #include "node/steps.h"
 
 namespace dsec {
@@ -24,28 +24,20 @@ struct Snapshot {
 
 class Snapshots {
  public:
-  Snapshots(ImageStore& store, Stacks& stacks, Steps& steps, uint64_t disk_reserve_bytes)
-      : store_(store), stacks_(stacks), steps_(steps), disk_reserve_bytes_(disk_reserve_bytes) {}
+  Snapshots(ImageStore& store, Packer& packer, Steps& steps)
+      : store_(store), packer_(packer), steps_(steps) {}
 
   // The sandbox stands still while its changes are packed, and runs on while they are stored.
   Task<Result<Stepped<Snapshot>>> take(SandboxPtr sandbox, const SnapshotRequest& request,
-                                       const std::string& step);
+                                       const Step& step);
 
  private:
   Task<Result<Answer>> pack_and_store(SandboxPtr sandbox, const SnapshotRequest& request);
-  Task<Result<Layer>> pack(SandboxPtr sandbox, const Stack& stack, const SnapshotRequest& request,
-                           int scratch);
   Result<Snapshot> store(Image image, const SnapshotRequest& request, int scratch);
 
   ImageStore& store_;
-  Stacks& stacks_;
+  Packer& packer_;
   Steps& steps_;
-  uint64_t disk_reserve_bytes_;
-  unsigned under_way_ = 0;
-  const unsigned most_packing_ = std::clamp(std::thread::hardware_concurrency() / 2, 4U, 16U);
-  unsigned packing_ = 0;
-  Event pack_ended_;
-  Workers packers_{"dsec-pack", most_packing_};
   Workers senders_{"dsec-snapshot", 16};
 };
 

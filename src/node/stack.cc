@@ -1,5 +1,7 @@
 #include "node/stack.h"
 
+#include <algorithm>
+
 #include "image/bounds.h"
 
 namespace dsec {
@@ -11,7 +13,8 @@ struct StackRecord {
   std::string hold_key;
   std::string cache_instance;
   cache::LayerName folders;
-  DSEC_WIRE(format, manifest, hold_key, cache_instance, folders)
+  std::vector<cache::LayerName> changes;
+  DSEC_WIRE(format, manifest, hold_key, cache_instance, folders, changes)
 };
 
 }  // namespace
@@ -20,7 +23,7 @@ std::string Stack::mount_of(const Layer& layer) const {
   return cache ? cat(layer.digest, '.', cache->instance()) : layer.digest;
 }
 
-std::vector<std::string> Stack::mounts() const {
+std::vector<std::string> Stack::image_mounts() const {
   std::vector<std::string> names;
   names.reserve(image.layers.size() + 1);
   for (const Layer& layer : image.layers) {
@@ -29,6 +32,18 @@ std::vector<std::string> Stack::mounts() const {
   if (folders) {
     names.push_back(folders->digest);
   }
+  return names;
+}
+
+std::vector<std::string> Stack::change_mounts() const {
+  std::vector<std::string> names(changes.size());
+  std::ranges::transform(changes, names.begin(), &Layer::digest);
+  return names;
+}
+
+std::vector<std::string> Stack::mounts() const {
+  std::vector<std::string> names = image_mounts();
+  std::ranges::move(change_mounts(), std::back_inserter(names));
   return names;
 }
 
@@ -53,12 +68,16 @@ Result<std::vector<image::StackedLayer>> compose(const std::vector<ImagePtr>& im
 
 std::string encode_stack(const Stack& stack) {
   const Layer folders = stack.folders.value_or(Layer());
-  return wire::encode_fields(StackRecord{
+  StackRecord record{
       .manifest = image::encode_manifest(stack.image),
       .hold_key = *stack.hold,
       .cache_instance = stack.cache ? stack.cache->instance() : "",
       .folders = {folders.digest, folders.size_bytes, folders.index_digest},
-  });
+  };
+  for (const Layer& layer : stack.changes) {
+    record.changes.push_back({layer.digest, layer.size_bytes, layer.index_digest});
+  }
+  return wire::encode_fields(record);
 }
 
 Result<StoredStack> decode_stack(std::string_view bytes) {
@@ -73,6 +92,9 @@ Result<StoredStack> decode_stack(std::string_view bytes) {
   StoredStack stack{std::move(image), std::nullopt, record.hold_key, record.cache_instance};
   if (const cache::LayerName& folders = record.folders; !folders.digest.empty()) {
     stack.folders = {folders.digest, folders.size_bytes, folders.index_digest};
+  }
+  for (const cache::LayerName& layer : record.changes) {
+    stack.changes.push_back({layer.digest, layer.size_bytes, layer.index_digest});
   }
   return stack;
 }

@@ -14,12 +14,17 @@ struct Stack {
   image::Hold hold;
   std::shared_ptr<cache::Client> cache;  // Null if the layers are the node's own.
   bool abandoned = false;                // It was found broken.
+  // Of the sandboxes that it was forked from, the lowest first. Their files are the node's, and
+  // they have taken `folders` in.
+  std::vector<Layer> changes;
 
   // Its mounts are dead, and cannot be mended.
   bool is_broken() const { return cache && !cache->alive(); }
 
   std::string mount_of(const Layer& layer) const;
-  std::vector<std::string> mounts() const;  // The lowest first.
+  std::vector<std::string> image_mounts() const;  // The lowest first.
+  std::vector<std::string> change_mounts() const;
+  std::vector<std::string> mounts() const;
 };
 
 using StackPtr = std::shared_ptr<Stack>;
@@ -36,6 +41,7 @@ struct StoredStack {
   std::optional<Layer> folders;
   std::string hold_key;
   std::string cache_instance;
+  std::vector<Layer> changes;
 };
 
 Result<StoredStack> decode_stack(std::string_view bytes);

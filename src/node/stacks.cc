@@ -19,8 +19,14 @@ const std::string kRecord = "record";
 // A create that will not queue for room still gives the store time to answer.
 constexpr Duration kLeastPatience = 30s;
 
-std::string folders_path(const Stack& stack) {
-  return cat(stack.id, '/', image::layer_file_name(*stack.folders));
+std::string own_path(const Stack& stack, const Layer& layer) {
+  return cat(stack.id, '/', image::layer_file_name(layer));
+}
+
+Result<> write_record(const Stack& stack, int folder) {
+  // Not synced: no sandbox outlives the machine.
+  DSEC_TRY(record, open_at(folder, kRecord, O_WRONLY | O_CREAT, 0600));
+  return write_all(record.get(), encode_stack(stack));
 }
 
 }  // namespace
@@ -74,6 +80,7 @@ Result<StackPtr> Stacks::adopt(const std::string& id) {
   }
   auto stack = std::make_shared<Stack>(id, std::move(stored->image), stored->folders,
                                        store_.holds().resume(stored->hold_key), cache_);
+  stack->changes = std::move(stored->changes);
   entries_[id] = {stack, nullptr, Clock::now()};
   return stack;
 }
@@ -108,6 +115,47 @@ Task<Result<StackPtr>> Stacks::acquire(const std::vector<ImagePtr>& images, Dead
     co_return Failure(preparation->result.error());
   }
   co_return stack;
+}
+
+Task<Result<StackPtr>> Stacks::derive(StackPtr parent, const std::vector<Layer>& changes,
+                                      int scratch) {
+  const auto stack = std::make_shared<Stack>(*parent);
+  stack->id = random_hex(16);
+  stack->folders.reset();
+  stack->changes = changes;
+  entries_[stack->id] = {stack, nullptr, Clock::now()};
+  // One that began before this entry was made would remove its folder.
+  while (const auto releasing = releasing_) {
+    co_await releasing->wait();
+  }
+  const auto gather = [&]() -> Result<> {
+    DSEC_TRY(folder, ensure_directory(folder_.get(), stack->id, 0700));
+    for (const Layer& layer : image::distinct(changes)) {
+      const std::string name = image::layer_file_name(layer);
+      const bool inherited = std::ranges::count(parent->changes, layer) > 0;
+      const std::string source = inherited ? own_path(*parent, layer) : name;
+      DSEC_SYS(linkat(inherited ? folder_.get() : scratch, source.c_str(), folder.get(),
+                      name.c_str(), 0),
+               "keep layer ", layer.digest);
+    }
+    return write_record(*stack, folder.get());
+  };
+  DSEC_CO_CHECK(co_await preparers_.run(gather));
+  DSEC_CO_CHECK(co_await mount(stack));
+  co_return stack;
+}
+
+Task<Result<>> Stacks::mount(StackPtr stack) {
+  Entry& entry = entries_.at(stack->id);
+  if (!entry.preparation) {
+    entry.preparation = std::make_shared<Preparation>();
+    spawn(prepare(stack, {}, entry.preparation));
+  }
+  const auto preparation = entry.preparation;
+  if (!co_await preparation->ended.wait(after(kLeastPatience))) {
+    co_return fail(Code::store_unavailable, "the sandbox's layers are not yet mounted; try again");
+  }
+  co_return preparation->result;
 }
 
 Task<> Stacks::prepare(StackPtr stack, std::vector<image::StackedLayer> layers,
@@ -162,15 +210,13 @@ Result<Stack> Stacks::set_up(Stack stack, const std::vector<image::StackedLayer>
   const auto open = [&](const Layer& layer) { return open_layer(stack, layer); };
   DSEC_TRY(folders, image::make_folder_layer(layers, open, folder.get()));
   stack.folders = std::move(folders);
-  // Not synced: no sandbox outlives the machine.
-  DSEC_TRY(record, open_at(folder.get(), kRecord, O_WRONLY | O_CREAT, 0600));
-  DSEC_CHECK(write_all(record.get(), encode_stack(stack)));
+  DSEC_CHECK(write_record(stack, folder.get()));
   return stack;
 }
 
 LayerFile Stacks::file_of(const Stack& stack, const Layer& layer) const {
-  if (stack.folders && stack.folders->digest == layer.digest) {
-    return {layer.digest, folder_.get(), folders_path(stack), layer.size_bytes};
+  if (stack.folders == layer || std::ranges::count(stack.changes, layer) > 0) {
+    return {layer.digest, folder_.get(), own_path(stack, layer), layer.size_bytes};
   }
   if (stack.cache) {
     return {stack.mount_of(layer), stack.cache->layer_files(),
@@ -188,6 +234,9 @@ std::vector<LayerFile> Stacks::files_of(const Stack& stack) const {
   }
   if (stack.folders) {
     files.push_back(file_of(stack, *stack.folders));
+  }
+  for (const Layer& layer : stack.changes) {
+    files.push_back(file_of(stack, layer));
   }
   return files;
 }
@@ -219,7 +268,7 @@ Task<Result<size_t>> Stacks::release(bool all_unused) {
     const auto& [used_at, id] = unused[rank];
     const Stack& stack = *entries_.at(id).stack;
     if (all_unused || rank >= policy_.max_idle || stack.abandoned || !stack.hold ||
-        Clock::now() > used_at + from_seconds(policy_.idle_s)) {
+        !stack.changes.empty() || Clock::now() > used_at + from_seconds(policy_.idle_s)) {
       entries_.erase(id);
       untidy_ = true;
       holds_untidy_ = true;

@@ -30,6 +30,12 @@ class Stacks {
   // The first is the image. Any number of creates share one preparation, and after that it is free.
   Task<Result<StackPtr>> acquire(const std::vector<ImagePtr>& images, Deadline deadline);
 
+  // The same image under other changes, each of which is the parent's or is in `scratch`.
+  Task<Result<StackPtr>> derive(StackPtr parent, const std::vector<Layer>& changes, int scratch);
+
+  // For one that may have been adopted, and so may have lost its mounts with the keeper.
+  Task<Result<>> mount(StackPtr stack);
+
   // Reads a layer of a stack that is in use, from any thread.
   Result<std::unique_ptr<image::LayerBytes>> open_layer(const Stack& stack,
                                                         const Layer& layer) const;

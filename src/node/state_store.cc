@@ -4,12 +4,11 @@
 
 #include "base/log.h"
 #include "os/file.h"
-#include "os/tree.h"
 
 namespace dsec {
 namespace {
 
-constexpr int64_t kFormat = 1;
+constexpr int64_t kFormat = 2;
 constexpr int kLongestLog = 8192;  // Pages.
 
 constexpr const char* kSettings = R"(
@@ -28,7 +27,12 @@ constexpr const char* kSchema = R"(
     state INTEGER NOT NULL,
     stop_reason INTEGER NOT NULL DEFAULT 0,
     stopped_at_ms INTEGER,
-    next_index INTEGER NOT NULL DEFAULT 0,
+    paused_at_ms INTEGER NOT NULL DEFAULT 0,
+    paused_by INTEGER NOT NULL DEFAULT 0,
+    epoch INTEGER NOT NULL DEFAULT 0,
+    claim TEXT,
+    log_bytes INTEGER NOT NULL DEFAULT 0,
+    stored_bytes INTEGER NOT NULL DEFAULT 0,
     handle TEXT NOT NULL,
     description BLOB NOT NULL,
     UNIQUE (job, key)
@@ -38,21 +42,31 @@ constexpr const char* kSchema = R"(
   CREATE TABLE steps (
     sandbox INTEGER NOT NULL,
     step TEXT NOT NULL,
-    position INTEGER NOT NULL,
-    fingerprint TEXT NOT NULL,
-    busy_until_ms INTEGER NOT NULL,
-    size INTEGER NOT NULL DEFAULT 0,
-    answer BLOB,
-    UNIQUE (sandbox, step)
+    offset INTEGER NOT NULL,
+    PRIMARY KEY (sandbox, step)
+  ) WITHOUT ROWID;
+  CREATE TABLE checkpoints (
+    sandbox INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    checkpoint BLOB NOT NULL,
+    UNIQUE (sandbox, name)
   );
-  PRAGMA user_version = 1;
+  CREATE TABLE jobs (name TEXT PRIMARY KEY, settings BLOB NOT NULL);
+  CREATE TABLE hosted (
+    serial INTEGER PRIMARY KEY AUTOINCREMENT,
+    job TEXT NOT NULL,
+    key TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    finished_at_us INTEGER,
+    status BLOB NOT NULL,
+    UNIQUE (job, key)
+  );
+  CREATE INDEX hosted_by_job ON hosted (job, finished_at_us);
+  CREATE INDEX hosted_by_end ON hosted (finished_at_us);
+  CREATE TABLE submissions (hosted INTEGER PRIMARY KEY, submission BLOB NOT NULL);
+  PRAGMA user_version = 2;
   COMMIT;
 )";
-
-template <class Number>
-int64_t sql(Number number) {
-  return static_cast<int64_t>(number);
-}
 
 SqlValue text_or_null(const std::optional<std::string>& text) {
   return text ? SqlValue(std::string_view(*text)) : SqlValue(nullptr);
@@ -68,6 +82,11 @@ Result<> prepare_schema(Database& database) {
     return fail(Code::unsupported, "it has format ", format, ", and this dsec reads up to ",
                 kFormat, "; upgrade dsec");
   }
+  if (format == 1) {
+    return fail(Code::unsupported,
+                "it is from a build before the first release; run \"dsec down\" ",
+                "with that build, and remove this folder");
+  }
   DSEC_CHECK(database.run_script(kSettings));
   return format == 0 ? database.run_script(kSchema) : ok();
 }
@@ -76,7 +95,7 @@ Result<> prepare_schema(Database& database) {
 
 Result<std::unique_ptr<StateStore>> StateStore::open(const std::string& directory) {
   const std::string path = directory + "/state.db";
-  DSEC_CHECK(make_directories(AT_FDCWD, directory + "/answers", 0700));
+  DSEC_CHECK(make_directories(AT_FDCWD, directory, 0700));
   DSEC_TRY(folder, open_directory(AT_FDCWD, directory));
   DSEC_TRY(database, Database::open(path));
   if (const auto prepared = prepare_schema(*database); !prepared) {
@@ -129,9 +148,10 @@ Result<int64_t> StateStore::insert(const Record& record) {
 }
 
 Result<> StateStore::mark_stopped(int64_t serial, StopReason reason) {
-  return database_->run(
+  DSEC_CHECK(database_->run(
       "UPDATE sandboxes SET state = ?, stop_reason = ?, stopped_at_ms = ? WHERE serial = ?",
-      {sql(state_after(reason)), sql(reason), unix_millis(), serial});
+      {sql(state_after(reason)), sql(reason), unix_millis(), serial}));
+  return database_->run("DELETE FROM checkpoints WHERE sandbox = ?", {serial});
 }
 
 Result<> StateStore::select(const std::string& condition, std::initializer_list<SqlValue> values,
@@ -145,12 +165,17 @@ Result<> StateStore::select(const std::string& condition, std::initializer_list<
                   static_cast<State>(row.number(4)),
                   static_cast<StopReason>(row.number(5)),
                   std::string(row.bytes(6))};
+    record.epoch = static_cast<uint64_t>(row.number(8));
+    record.paused_at_ms = row.number(9);
+    record.paused_by = static_cast<Cause>(row.number(10));
     damaged = !wire::decode_fields(row.bytes(7), record.description) ||
-              record.state > State::lost || record.stop_reason > StopReason::node_lost;
+              record.state > State::paused || record.stop_reason > StopReason::lease_expired ||
+              record.paused_by > Cause::work;
     return !damaged && visit(std::move(record));
   };
   DSEC_CHECK(database_->run(
-      "SELECT serial, id, job, key, state, stop_reason, handle, description FROM sandboxes WHERE " +
+      "SELECT serial, id, job, key, state, stop_reason, handle, description, epoch, paused_at_ms, "
+      "paused_by FROM sandboxes WHERE " +
           condition,
       values, read));
   return damaged ? fail(Code::internal, "the state database holds a damaged sandbox") : ok();
@@ -176,9 +201,11 @@ Result<std::optional<Record>> StateStore::find_by_key(std::string_view job, std:
 
 Result<std::vector<Record>> StateStore::list(const ListFilter& filter) {
   // Each form is its own statement, so that SQLite can pick an index for it.
-  const std::string condition =
-      cat(filter.job ? "job = ?1" : "?1 IS NULL", filter.key ? " AND key = ?2" : " AND ?2 IS NULL",
-          filter.state ? " AND state = ?3" : " AND ?3 IS NULL", " AND serial > ?4 ORDER BY serial");
+  const std::string condition = cat(
+      filter.job ? "job = ?1" : "?1 IS NULL", filter.key ? " AND key = ?2" : " AND ?2 IS NULL",
+      filter.state ? " AND state = ?3" : " AND ?3 IS NULL",
+      filter.live ? cat(" AND state IN (", sql(State::running), ", ", sql(State::paused), ")") : "",
+      " AND serial > ?4 ORDER BY serial");
   const SqlValue state = filter.state ? SqlValue(sql(*filter.state)) : SqlValue(nullptr);
   std::vector<Record> records;
   DSEC_CHECK(select(
@@ -195,88 +222,52 @@ Result<std::vector<Record>> StateStore::list(const ListFilter& filter) {
   return records;
 }
 
-Result<std::vector<Survivor>> StateStore::running() {
-  DSEC_TRY(records, list({.state = State::running, .limit = SIZE_MAX}));
-  std::vector<Survivor> survivors;
-  for (Record& record : records) {
-    Survivor survivor{std::move(record)};
-    DSEC_CHECK(database_->run(
-        "SELECT max(position) + 1, (SELECT next_index FROM sandboxes WHERE serial = ?1), sum(size),"
-        " max(iif(size = 0, busy_until_ms, 0)) FROM steps WHERE sandbox = ?1",
-        {survivor.record.serial}, [&](const Row& row) {
-          survivor.history = {static_cast<uint64_t>(std::max(row.number(0), row.number(1))),
-                              static_cast<uint64_t>(row.number(2))};
-          survivor.busy_until_ms = row.number(3);
-          return false;
-        }));
-    survivors.push_back(std::move(survivor));
-  }
-  return survivors;
+Result<> StateStore::update(const Record& record) {
+  const std::string description = wire::encode_fields(record.description);
+  return database_->run(
+      "UPDATE sandboxes SET state = ?, paused_at_ms = ?, paused_by = ?, handle = ?, "
+      "description = ? WHERE serial = ? AND stopped_at_ms IS NULL",
+      {sql(record.state), record.paused_at_ms, sql(record.paused_by), record.handle,
+       Blob{description}, record.serial});
 }
 
-Result<std::optional<StoredStep>> StateStore::find_step(int64_t serial, std::string_view step) {
-  std::optional<StoredStep> found;
-  DSEC_CHECK(
-      database_->run("SELECT position, fingerprint, answer, busy_until_ms FROM steps WHERE sandbox "
-                     "= ? AND step = ?",
-                     {serial, step}, [&](const Row& row) {
-                       found = {static_cast<uint64_t>(row.number(0)), std::string(row.bytes(1)),
-                                std::string(row.bytes(2)), row.number(3)};
-                       return false;
-                     }));
-  return found;
-}
-
-Result<bool> StateStore::begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
-                                    int64_t busy_until_ms) {
-  DSEC_CHECK(
-      database_->run("INSERT INTO steps (sandbox, step, position, fingerprint, busy_until_ms) "
-                     "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-                     {serial, step, sql(stored.index), stored.fingerprint, busy_until_ms}));
-  return database_->rows_changed() > 0;
-}
-
-Result<> StateStore::finish_step(int64_t serial, std::string_view step, std::string_view answer,
-                                 uint64_t size) {
-  return database_->run("UPDATE steps SET answer = ?, size = ? WHERE sandbox = ? AND step = ?",
-                        {Blob{answer}, sql(size), serial, step});
-}
-
-Result<> StateStore::drop_step(int64_t serial, std::string_view step) {
-  return database_->run("DELETE FROM steps WHERE sandbox = ? AND step = ?", {serial, step});
-}
-
-Result<> StateStore::count_entries(int64_t serial, uint64_t next_index) {
-  return database_->run("UPDATE sandboxes SET next_index = ? WHERE serial = ?",
-                        {sql(next_index), serial});
-}
-
-Result<uint64_t> StateStore::stored_bytes() {
-  DSEC_TRY(bytes, measure_tree(directory(), "answers"));
-  DSEC_CHECK(
-      database_->run("SELECT (page_count - freelist_count) * page_size "
-                     "FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
-                     {}, [&](const Row& row) {
-                       bytes += static_cast<uint64_t>(row.number(0));
-                       return false;
-                     }));
-  return bytes;
-}
-
-Result<size_t> StateStore::forget_stopped_before(int64_t unix_ms) {
-  std::vector<int64_t> serials;
+Result<uint64_t> StateStore::take_epoch(int64_t serial, std::string_view claim) {
+  uint64_t epoch = 0;
   DSEC_CHECK(database_->run(
-      "SELECT serial FROM sandboxes WHERE stopped_at_ms < ? ORDER BY stopped_at_ms LIMIT 16",
-      {unix_ms}, [&](const Row& row) {
-        serials.push_back(row.number(0));
+      "UPDATE sandboxes SET epoch = epoch + (claim IS NOT ?1), claim = ?1 WHERE serial = ?2 "
+      "RETURNING epoch",
+      {claim, serial}, [&](const Row& row) {
+        epoch = static_cast<uint64_t>(row.number(0));
         return true;
       }));
-  for (const int64_t serial : serials) {
-    DSEC_CHECK(remove_tree(directory(), answer_folder(serial)));
-    DSEC_CHECK(database_->run("DELETE FROM steps WHERE sandbox = ?", {serial}));
-    DSEC_CHECK(database_->run("DELETE FROM sandboxes WHERE serial = ?", {serial}));
+  return epoch > 0 ? Result<uint64_t>(epoch)
+                   : fail(Code::not_found, "the sandbox's history has just been forgotten");
+}
+
+Result<> StateStore::put_checkpoint(int64_t serial, const Checkpoint& checkpoint) {
+  const std::string bytes = wire::encode_fields(checkpoint);
+  return database_->run(
+      "INSERT INTO checkpoints SELECT serial, ?, ? FROM sandboxes "
+      "WHERE serial = ? AND stopped_at_ms IS NULL",
+      {checkpoint.name, Blob{bytes}, serial});
+}
+
+Result<> StateStore::drop_checkpoint(int64_t serial, std::string_view name) {
+  return database_->run("DELETE FROM checkpoints WHERE sandbox = ? AND name = ?", {serial, name});
+}
+
+Result<std::vector<Checkpoint>> StateStore::checkpoints(int64_t serial) {
+  std::vector<Checkpoint> all;
+  bool whole = true;
+  DSEC_CHECK(database_->run("SELECT checkpoint FROM checkpoints WHERE sandbox = ? ORDER BY rowid",
+                            {serial}, [&](const Row& row) {
+                              whole = wire::decode_fields(row.bytes(0), all.emplace_back());
+                              return whole;
+                            }));
+  if (!whole) {
+    return fail(Code::internal, "the state database holds a damaged checkpoint");
   }
-  return serials.size();
+  return all;
 }
 
 }  // namespace dsec

@@ -1,4 +1,4 @@
-// The node's stored state: sandboxes, and the steps of each.
+// The node's database, the thread that uses it, and its table of sandboxes.
 //
 // A commit survives the death of the server. It is not synced, so the machine's death may lose
 // the last few; that ends every sandbox too.
@@ -17,22 +17,10 @@ struct ListFilter {
   std::optional<std::string> job;
   std::optional<std::string> key;
   std::optional<State> state;
+  bool live = false;
   std::vector<std::string> labels;
   int64_t after_serial = 0;
   size_t limit = 100;
-};
-
-struct StoredStep {
-  uint64_t index = 0;
-  std::string fingerprint;
-  std::string answer;  // Empty until it has one.
-  int64_t busy_until_ms = 0;
-};
-
-struct Survivor {
-  Record record;
-  History history;
-  int64_t busy_until_ms = 0;  // When its last unanswered command times out.
 };
 
 // The plain methods block. While the loop runs, call them only from a job given to run() or
@@ -64,27 +52,16 @@ class StateStore {
   Result<std::optional<Record>> find_by_id(std::string_view id);
   Result<std::optional<Record>> find_by_key(std::string_view job, std::string_view key);
   Result<std::vector<Record>> list(const ListFilter& filter);
-  Result<std::vector<Survivor>> running();
+  Result<> update(const Record& record);
 
-  Result<std::optional<StoredStep>> find_step(int64_t serial, std::string_view step);
-  // False if the step exists already.
-  Result<bool> begin_step(int64_t serial, std::string_view step, const StoredStep& stored,
-                          int64_t busy_until_ms);
-  // `size` also counts what the answer keeps in a file.
-  Result<> finish_step(int64_t serial, std::string_view step, std::string_view answer,
-                       uint64_t size);
-  Result<> drop_step(int64_t serial, std::string_view step);
-  // For a command without a step, which leaves only its place in the history.
-  Result<> count_entries(int64_t serial, uint64_t next_index);
+  // Gives the epoch, which is a new one unless `claim` took the last.
+  Result<uint64_t> take_epoch(int64_t serial, std::string_view claim);
 
-  // Forgets the first few sandboxes that stopped before then, with their steps. Gives how many.
-  Result<size_t> forget_stopped_before(int64_t unix_ms);
+  Result<> put_checkpoint(int64_t serial, const Checkpoint& checkpoint);
+  Result<> drop_checkpoint(int64_t serial, std::string_view name);
+  Result<std::vector<Checkpoint>> checkpoints(int64_t serial);
 
-  // Of the database and the answer files.
-  Result<uint64_t> stored_bytes();
-
-  // Where large answers go, relative to directory().
-  static std::string answer_folder(int64_t serial) { return cat("answers/", serial); }
+  Database& database() { return *database_; }
   int directory() const { return directory_.get(); }
 
  private:

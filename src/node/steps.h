@@ -1,23 +1,31 @@
-// Makes a request happen once: its intent is stored before it starts, and its answer before
+// Makes a request happen once: its intent is logged before it starts, and its answer before
 // anyone is told.
 #pragma once
 
 #include <map>
 
 #include "async/event.h"
-#include "node/state_store.h"
+#include "node/journal.h"
 
 namespace dsec {
 
-// How much a sandbox's stored answers may total.
-constexpr uint64_t kHistoryLimit = kGiB;
+// What a caller says of a request's place in its history.
+struct Step {
+  std::string name;    // Empty: it is only logged.
+  uint64_t epoch = 0;  // Zero: any.
+  // A rerun must see what the first run saw, so the caller's own errors are replayed too.
+  bool in_rollout = false;
+};
 
 struct StepRequest {
-  std::string name;         // Empty: the request has no step, and is only counted.
-  std::string fingerprint;  // What a repeat must match.
-  // Whether the action is safe to call again for a step that has no stored answer, because the
-  // agent knows whether it ran.
-  bool rejoinable = false;
+  Step step;
+  trajectory::Kind kind = trajectory::Kind::command;
+  std::string request;
+  std::string fingerprint;  // What a repeat must match. Empty: all of the request.
+  // Whether the action is safe to call again for a step that has no logged answer, because the
+  // agent knows whether it ran, or because twice is as good as once.
+  bool rejoinable = true;
+  bool wakes = true;  // It needs the sandbox's processes to run.
   Duration longest{};
 };
 
@@ -31,6 +39,7 @@ struct StepResult {
   uint64_t index = 0;
   bool replayed = false;
   bool stored = false;
+  bool from_log = false;  // The action was not called.
 };
 
 template <class T>
@@ -45,7 +54,7 @@ template <class T>
 Result<Stepped<T>> unpack(const StepResult& result) {
   Stepped<T> stepped{{}, result.index, result.replayed};
   if (!wire::decode_fields(result.bytes, stepped.value)) {
-    return fail(Code::internal, "a stored answer is damaged");
+    return fail(Code::log_damaged, "a logged answer makes no sense");
   }
   return stepped;
 }
@@ -55,40 +64,63 @@ class Steps {
   struct Attempt {
     uint64_t index = 0;
     Deadline first_began = kNever;  // Of the attempt that this one rejoins, if any.
+    uint64_t token = 0;             // For the agent. Zero if nobody can ask again.
   };
   using Action = std::function<Task<Result<Answer>>(Attempt)>;
+  using Wake = std::function<Task<Result<>>(SandboxPtr)>;
+  // Puts a request into words, for the error that shows two.
+  using Describe = std::function<std::string(trajectory::Kind, std::string_view request)>;
 
-  explicit Steps(StateStore& store) : store_(store) {}
+  Steps(StateStore& store, Journal& journal, Wake wake)
+      : store_(store), journal_(journal), wake_(std::move(wake)) {}
 
-  Task<Result<StepResult>> perform(SandboxPtr sandbox, const StepRequest& request,
-                                   const Action& action);
+  void describe_with(Describe describe) { describe_ = std::move(describe); }
+
+  Task<Result<StepResult>> perform(SandboxPtr sandbox, StepRequest& request, const Action& action);
+
+  // The logged answer, or nothing if perform() would call its action.
+  Task<Result<std::optional<StepResult>>> look_up(SandboxPtr sandbox, StepRequest& request);
+
+  // Requests from earlier epochs are refused from now on.
+  Task<Result<uint64_t>> take_epoch(SandboxPtr sandbox, const std::string& claim);
 
   // Refuses new steps, and waits for those that the next server could not rejoin.
   Task<> drain(Deadline deadline);
 
+  trajectory::Secrets secrets_of(const Sandbox& sandbox) const {
+    return {journal_.api_key(), sandbox.secret};
+  }
+
  private:
   struct InFlight {
-    std::string fingerprint;
+    const StepRequest* request;  // Valid until it has ended.
     Event ended;
   };
 
-  struct Turn {
-    StoredStep step;
-    bool is_new = true;
-  };
-
-  Task<Result<StepResult>> perform_alone(SandboxPtr sandbox, const StepRequest& request,
+  Task<Result<StepResult>> perform_alone(SandboxPtr sandbox, StepRequest& request,
                                          const Action& action);
-  Result<Turn> begin(Sandbox& sandbox, const StepRequest& request,
-                     const std::optional<Error>& gone);
-  Result<> finish(Sandbox& sandbox, const std::string& name, const Result<Answer>& answer);
+  Task<Result<std::optional<trajectory::Entry>>> find(SandboxPtr sandbox,
+                                                      const StepRequest& request);
+  Task<Result<uint64_t>> begin(SandboxPtr sandbox, const StepRequest& request);
+  Task<bool> conclude(SandboxPtr sandbox, const StepRequest& request, uint64_t index,
+                      const Result<Answer>& answer);
+  Result<StepResult> replay(trajectory::Entry entry) const;
+  Failure diverged(const Sandbox& sandbox, trajectory::Kind kind, std::string first,
+                   const StepRequest& request) const;
 
   StateStore& store_;
+  Journal& journal_;
+  Wake wake_;
+  Describe describe_ = [](trajectory::Kind, std::string_view request) { return quote(request); };
   bool draining_ = false;
   unsigned unrejoinable_ = 0;
   std::map<std::pair<int64_t, std::string>, std::shared_ptr<InFlight>> in_flight_;
+  Workers readers_{"dsec-steps", 2};
 };
 
-Failure diverged(const std::string& step);
+Result<> check_epoch(const Sandbox& sandbox, uint64_t epoch);
+
+// The error for a step that was sent with two requests. Long ones are cut to where they differ.
+Failure diverged(std::string_view step, std::string_view first, std::string_view second);
 
 }  // namespace dsec

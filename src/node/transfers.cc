@@ -1,6 +1,6 @@
 #include "node/transfers.h"
 
-#include "base/crypto.h"
+#include "base/scope_exit.h"
 #include "os/file.h"
 
 namespace dsec {
@@ -9,8 +9,13 @@ namespace {
 // The other end runs under the sandbox's CPU limit, beside all its work.
 constexpr Duration kTransferPatience = 120s;
 
-std::string stored_path(const Sandbox& sandbox, uint64_t index) {
-  return cat(StateStore::answer_folder(sandbox.record.serial), "/", index);
+using trajectory::Content;
+using trajectory::ContentWriter;
+
+// A pause waits for it, since the other end would be frozen with the rest.
+auto count_transfer(Sandbox& sandbox) {
+  ++sandbox.transfers;
+  return ScopeExit([&sandbox] { --sandbox.transfers; });
 }
 
 Task<Result<std::string>> hash_of(const PieceSource& source) {
@@ -46,28 +51,114 @@ Task<Result<AgentLink>> Transfers::open(SandboxPtr sandbox, const protocol::Tran
   co_return std::move(link);
 }
 
+ContentWriter Transfers::writer_for(const Sandbox& sandbox, uint64_t index) const {
+  return {journal_.directory(), Journal::content_path(sandbox.record.serial, index),
+          steps_.secrets_of(sandbox)};
+}
+
+Task<Result<>> Transfers::add(ContentWriter& writer, std::string_view piece) {
+  const auto write = [&] { return writer.add(piece); };
+  if (!writer.would_block(piece.size())) {
+    co_return write();
+  }
+  if (disk_.node_is_short()) {
+    co_await drop(writer);
+    std::ignore = write();
+    co_return fail(Code::no_capacity,
+                   "a read with a step is stored, and the node is short of disk");
+  }
+  co_return co_await files_.run(write);
+}
+
+Task<Result<Answer>> Transfers::finish(ContentWriter& writer) {
+  const auto end = [&] { return writer.finish(); };
+  Result<Content> content;
+  if (writer.would_block(0)) {
+    content = co_await files_.run(end);
+  } else {
+    content = end();
+  }
+  co_return content.map([](const Content& whole) {
+    return Answer{wire::encode_fields(whole), whole.is_in_file() ? whole.size : 0};
+  });
+}
+
+Task<> Transfers::drop(ContentWriter& writer) {
+  const auto remove = [&] {
+    writer.drop();
+    return true;
+  };
+  if (writer.would_block(0)) {
+    co_await files_.run(remove);
+  } else {
+    remove();
+  }
+}
+
 Task<Result<bool>> Transfers::upload(SandboxPtr sandbox, const protocol::Transfer& request,
-                                     const std::string& step, const PieceSource& source) {
-  const StepRequest step_request{step, sha256_hex(wire::encode(request))};
-  const Steps::Action action = [&](Steps::Attempt) {
-    return send_in(sandbox, request, !step.empty(), source);
+                                     const Step& step, const PieceSource& source) {
+  const auto counted = count_transfer(*sandbox);
+  // A rollout has done nothing since an upload that was cut off, so twice is as good as once.
+  StepRequest step_request{.step = step,
+                           .kind = trajectory::Kind::transfer,
+                           .request = wire::encode_fields(request),
+                           .rejoinable = step.in_rollout};
+  const Steps::Action action = [&](Steps::Attempt attempt) {
+    return write_logged(sandbox, request, step, attempt.index, source);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
-  if (result.replayed) {
-    // The content is known only once it has passed, so its hash is the stored answer.
+  if (result.from_log) {
+    // The content is known only once it has passed, so its hash is in the answer.
+    DSEC_CO_TRY(first, unpack<Content>(result));
     DSEC_CO_TRY(hash, co_await hash_of(source));
-    if (hash != result.bytes) {
-      co_return diverged(step);
+    if (hash != first.value.sha256) {
+      const std::string what = cat("a write to ", quote(request.path), " of content with SHA-256 ");
+      co_return diverged(step.name, what + first.value.sha256, what + hash);
     }
   }
   co_return result.replayed;
 }
 
-Task<Result<Answer>> Transfers::send_in(SandboxPtr sandbox, const protocol::Transfer& request,
-                                        bool hashed, const PieceSource& source) {
+// An upload goes on whether or not its content can be kept.
+Task<Result<Answer>> Transfers::write_logged(SandboxPtr sandbox, const protocol::Transfer& request,
+                                             const Step& step, uint64_t index,
+                                             const PieceSource& source) {
+  ContentWriter writer = writer_for(*sandbox, index);
+  std::optional<Error> cut;
+  const PieceSource logged = [&]() -> Task<Result<std::string_view>> {
+    const auto piece = co_await source();
+    if (!piece) {
+      cut = piece.error();
+      co_return piece;
+    }
+    if (writer.size() + piece->size() > journal_.policy().max_file_bytes) {
+      co_await drop(writer);
+    }
+    if (const auto added = co_await add(writer, *piece); !added) {
+      co_await drop(writer);
+    }
+    co_return piece;
+  };
+  auto sent = co_await send_in(sandbox, request, logged);
+  if (!sent) {
+    co_await drop(writer);
+    if (cut && step.in_rollout) {
+      co_return fail(Code::request_timeout, "the upload was cut off: ", cut->message);
+    }
+    co_return Failure(std::move(sent.error()));
+  }
+  auto answer = co_await finish(writer);
+  if (!answer) {
+    co_await drop(writer);
+    answer = co_await finish(writer);
+  }
+  co_return answer;
+}
+
+Task<Result<>> Transfers::send_in(SandboxPtr sandbox, const protocol::Transfer& request,
+                                  const PieceSource& source) {
   const Deadline began = Clock::now();
   DSEC_CO_TRY(link, co_await open(sandbox, request));
-  Sha256 hash;
   for (bool more = true; more;) {
     auto piece = co_await source();
     if (!piece) {
@@ -76,14 +167,13 @@ Task<Result<Answer>> Transfers::send_in(SandboxPtr sandbox, const protocol::Tran
       piece.error().code = request.folder ? Code::step_interrupted : piece.error().code;
       co_return Failure(piece.error());
     }
-    hash.update(hashed ? *piece : "");
     // If the other end has given up, its reason is waiting to be read.
     const auto sent = co_await send_pieces(link, *piece);
     more = sent && !piece->empty();
   }
   const auto done = co_await link.expect<protocol::Done>(after(kTransferPatience));
   if (done) {
-    co_return Answer{hash.finish()};
+    co_return ok();
   }
   Error error = co_await agents_.explain_transfer(sandbox, began, done.error());
   if (error.code == Code::disk_limit_exceeded) {
@@ -121,69 +211,80 @@ Task<Result<>> Transfers::read_out(SandboxPtr sandbox, const protocol::Transfer&
 }
 
 Task<Result<>> Transfers::download(SandboxPtr sandbox, const protocol::Transfer& request,
-                                   const std::string& step, const PieceSink& sink) {
+                                   const Step& step, const PieceSink& sink) {
   const Busy busy(sandbox);
-  if (step.empty()) {
-    co_return co_await read_out(sandbox, request, sink);
-  }
   // A read changes nothing, so one that was cut off can simply be done again.
-  const StepRequest step_request{step, sha256_hex(wire::encode(request)), true};
+  StepRequest step_request{step, trajectory::Kind::transfer, wire::encode_fields(request)};
   const Steps::Action action = [&](Steps::Attempt attempt) {
-    return store_content(sandbox, request, attempt.index);
+    return read_logged(sandbox, request, attempt.index, step.name.empty() ? &sink : nullptr);
   };
-  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
-  co_return co_await send_stored(*sandbox, result, sink);
-}
-
-Task<Result<Answer>> Transfers::store_content(SandboxPtr sandbox, const protocol::Transfer& request,
-                                              uint64_t index) {
-  const std::string path = stored_path(*sandbox, index);
-  const auto create = [&]() -> Result<Fd> {
-    DSEC_CHECK(make_directories(store_.directory(), path.substr(0, path.rfind('/')), 0700));
-    return open_at(store_.directory(), path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  };
-  DSEC_CO_TRY(file, co_await files_.run(create));
-  uint64_t size = 0;
-  const PieceSink keep = [&](std::string_view piece, bool) -> Task<Result<>> {
-    size += piece.size();
-    if (size > kHistoryLimit) {
-      co_return fail(Code::too_large, "a read with a step is stored, and may be ",
-                     kHistoryLimit / kMiB, " MiB long; leave the step out");
-    }
-    if (disk_.node_is_short()) {
-      co_return fail(Code::no_capacity,
-                     "a read with a step is stored, and the node is short of disk");
-    }
-    const auto write = [&] { return write_all(file.get(), piece); };
-    co_return co_await files_.run(write);
-  };
-  if (auto read = co_await read_out(sandbox, request, keep); !read) {
-    const auto remove = [&] { return unlinkat(store_.directory(), path.c_str(), 0); };
-    co_await files_.run(remove);
-    read.error().executed = Executed::no;
-    co_return Failure(read.error());
+  Result<StepResult> result;
+  {
+    const auto counted = count_transfer(*sandbox);
+    result = co_await steps_.perform(sandbox, step_request, action);
   }
-  co_return Answer{cat(size), size};
+  DSEC_CO_TRY(content, result.and_then(unpack<Content>));
+  if (step.name.empty()) {
+    co_return co_await sink("", false);
+  }
+  co_return co_await send_kept(sandbox->record.serial, content, true, sink);
 }
 
-Task<Result<>> Transfers::send_stored(const Sandbox& sandbox, const StepResult& result,
-                                      const PieceSink& sink) {
-  const auto open_whole = [&]() -> Result<Fd> {
-    DSEC_TRY(file, open_at(store_.directory(), stored_path(sandbox, result.index), O_RDONLY));
-    if (cat(lseek(file.get(), 0, SEEK_END)) != result.bytes || lseek(file.get(), 0, SEEK_SET) < 0) {
-      return fail(Code::step_interrupted, "the stored content of this step is incomplete");
+// The content goes straight to `direct`, but for its end; or else it is kept.
+Task<Result<Answer>> Transfers::read_logged(SandboxPtr sandbox, const protocol::Transfer& request,
+                                            uint64_t index, const PieceSink* direct) {
+  ContentWriter writer = writer_for(*sandbox, index);
+  if (direct != nullptr) {
+    writer.drop();
+  }
+  const uint64_t most = journal_.policy().max_sandbox_bytes;
+  const PieceSink take = [&](std::string_view piece, bool) -> Task<Result<>> {
+    if (direct == nullptr && writer.size() + piece.size() > most) {
+      co_return fail(Code::too_large, "a read with a step is stored, and may be ", most / kMiB,
+                     " MiB long; leave the step out");
     }
-    return std::move(file);
+    DSEC_CO_CHECK(co_await add(writer, piece));
+    if (direct != nullptr && !piece.empty()) {
+      co_return co_await (*direct)(piece, false);
+    }
+    co_return ok();
+  };
+  Result<Answer> answer = (co_await read_out(sandbox, request, take)).map([] { return Answer(); });
+  if (answer) {
+    answer = co_await finish(writer);
+  }
+  if (!answer) {
+    co_await drop(writer);
+    answer.error().executed = Executed::no;
+  }
+  co_return answer;
+}
+
+Task<Result<>> Transfers::send_kept(int64_t serial, const Stepped<Content>& content, bool exact,
+                                    const PieceSink& sink) {
+  if (!content.value.is_in_file()) {
+    if (!content.value.bytes.empty()) {
+      DSEC_CO_CHECK(co_await sink(content.value.bytes, content.replayed));
+    }
+    co_return co_await sink("", content.replayed);
+  }
+  const auto open_whole = [&] {
+    return trajectory::open_content(journal_.directory(),
+                                    Journal::content_path(serial, content.index), content.value);
   };
   DSEC_CO_TRY(file, co_await files_.run(open_whole));
   std::string buffer(protocol::kLargestChunk, '\0');
   const auto read = [&] { return read_up_to(file.get(), buffer.data(), buffer.size()); };
-  while (true) {
+  for (uint64_t offset = 0;;) {
     DSEC_CO_TRY(count, co_await files_.run(read));
-    DSEC_CO_CHECK(co_await sink(std::string_view(buffer.data(), count), result.replayed));
+    if (exact) {
+      trajectory::unmask({buffer.data(), count}, offset, journal_.api_key(), content.value.masked);
+    }
+    DSEC_CO_CHECK(co_await sink(std::string_view(buffer.data(), count), content.replayed));
     if (count == 0) {
       co_return ok();
     }
+    offset += count;
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include "node/disk_guard.h"
 #include "node/steps.h"
+#include "trajectory/content.h"
 
 namespace dsec {
 
@@ -14,32 +15,40 @@ using PieceSink = std::function<Task<Result<>>(std::string_view piece, bool repl
 
 class Transfers {
  public:
-  Transfers(Agents& agents, Steps& steps, DiskGuard& disk, const StateStore& store)
-      : agents_(agents), steps_(steps), disk_(disk), store_(store) {}
+  Transfers(Agents& agents, Steps& steps, DiskGuard& disk, const Journal& journal)
+      : agents_(agents), steps_(steps), disk_(disk), journal_(journal) {}
 
   // Gives whether it was a replay.
-  Task<Result<bool>> upload(SandboxPtr sandbox, const protocol::Transfer& request,
-                            const std::string& step, const PieceSource& source);
+  Task<Result<bool>> upload(SandboxPtr sandbox, const protocol::Transfer& request, const Step& step,
+                            const PieceSource& source);
 
   // With a step, the content is stored first and sent from there.
-  Task<Result<>> download(SandboxPtr sandbox, const protocol::Transfer& request,
-                          const std::string& step, const PieceSink& sink);
+  Task<Result<>> download(SandboxPtr sandbox, const protocol::Transfer& request, const Step& step,
+                          const PieceSink& sink);
+
+  // What a transfer's entry has kept. With `exact`, the API key is put back.
+  Task<Result<>> send_kept(int64_t serial, const Stepped<trajectory::Content>& content, bool exact,
+                           const PieceSink& sink);
 
  private:
   Task<Result<AgentLink>> open(SandboxPtr sandbox, const protocol::Transfer& request);
-  Task<Result<Answer>> send_in(SandboxPtr sandbox, const protocol::Transfer& request, bool hashed,
-                               const PieceSource& source);
+  Task<Result<>> send_in(SandboxPtr sandbox, const protocol::Transfer& request,
+                         const PieceSource& source);
   Task<Result<>> read_out(SandboxPtr sandbox, const protocol::Transfer& request,
                           const PieceSink& sink);
-  Task<Result<Answer>> store_content(SandboxPtr sandbox, const protocol::Transfer& request,
-                                     uint64_t index);
-  Task<Result<>> send_stored(const Sandbox& sandbox, const StepResult& result,
-                             const PieceSink& sink);
+  Task<Result<Answer>> write_logged(SandboxPtr sandbox, const protocol::Transfer& request,
+                                    const Step& step, uint64_t index, const PieceSource& source);
+  Task<Result<Answer>> read_logged(SandboxPtr sandbox, const protocol::Transfer& request,
+                                   uint64_t index, const PieceSink* direct);
+  trajectory::ContentWriter writer_for(const Sandbox& sandbox, uint64_t index) const;
+  Task<Result<>> add(trajectory::ContentWriter& writer, std::string_view piece);
+  Task<Result<Answer>> finish(trajectory::ContentWriter& writer);
+  Task<> drop(trajectory::ContentWriter& writer);
 
   Agents& agents_;
   Steps& steps_;
   DiskGuard& disk_;
-  const StateStore& store_;
+  const Journal& journal_;
   Workers files_{"dsec-files", 2};
 };
 

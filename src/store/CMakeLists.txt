@@ -1,4 +1,4 @@
-# Only libcurl's headers are used: s3/curl_library.cc loads it when it is first needed.
+# Only libcurl's headers are used: curl_library.cc loads it when it is first needed.
 find_package(CURL REQUIRED)
 find_library(PUGIXML_LIBRARY NAMES libpugixml.a pugixml REQUIRED)
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -80,6 +81,61 @@ def test_batch_work_gives_way(server):
     batch.output("for i in $(seq $((2 * $(nproc)))); do while :; do :; done & done")
     result = normal.run(spin(2))
     assert result["cpu_ms"] > result["wall_ms"] * 0.7, result
+
+
+@pytest.fixture(params=[False, True], ids=["no swap", "swap"])
+def has_swap(request):
+    assert Path("/guest-settings").exists(), "swap is host-wide, so only a guest's is changed"
+    if not request.param:
+        yield False
+        return
+    file = Path(os.environ["DSEC_TEST_DIR"], "swap")
+    file.touch(0o600)
+    for command in (["fallocate", "-l", "512M"], ["mkswap", "-q"], ["swapon"]):
+        subprocess.run([*command, file], check=True)
+    yield True
+    subprocess.run(["swapoff", file], check=True)
+    file.unlink()
+
+
+def test_a_pause_gives_memory_back_and_loses_nothing(has_swap, start_server, capsys):
+    server = start_server()
+    sandbox = server.create(memory_limit_mb=256)
+    program = """
+import hashlib, os
+held = os.urandom(1 << 20) * 64
+before = hashlib.md5(held).digest()
+open("/tmp/up", "w")
+input()
+print(hashlib.md5(held).digest() == before)
+"""
+    process = sandbox.start(None, argv=["python3", "-Sc", program])
+    checksums = sandbox.output(
+        "seq 9000000 | head -c 48M >/tmp/f; head -c 16M /tmp/f >/dev/shm/f; cksum /tmp/f /dev/shm/f"
+    )
+    sandbox.wait_for("test -e /tmp/up")
+
+    def used(name="current"):
+        return int(host.read(server.cgroups()[0] / f"sandboxes/memory.{name}"))
+
+    before = used()
+    reclaimed = sandbox.pause()["reclaimed_bytes"]
+    after, swapped = used(), used("swap.current")
+    with capsys.disabled():
+        sizes = {"in use": before, "reclaimed": reclaimed, "left": after, "in swap": swapped}
+        print("\nMiB:", ", ".join(f"{name} {size / MIB:.1f}" for name, size in sizes.items()))
+    assert reclaimed == pytest.approx(before - after, abs=4 * MIB)
+    if has_swap:
+        assert after < 16 * MIB and swapped > 76 * MIB
+    else:
+        assert 80 * MIB < after < 96 * MIB and reclaimed > 44 * MIB
+
+    server.restart()
+    assert sandbox.output("cksum /tmp/f /dev/shm/f") == checksums
+    server.post(f"{process}/stdin", b"\n").expect(204)
+    assert b"".join(event["data"] for event in sandbox.events(process)) == b"True\n"
+    # Swap is for the pause alone: a running sandbox cannot use it to pass its limit.
+    assert sandbox.run("python3 -Sc 'b\"x\" * (300 << 20)'")["outcome"] == "out_of_memory"
 
 
 @needs_quotas

@@ -1,4 +1,4 @@
-"""A plain HTTP client. It never retries, so that tests see exactly what the server does."""
+"""A plain HTTP client. It never retries unasked, so that tests see just what the server does."""
 
 import base64
 import contextlib
@@ -45,9 +45,10 @@ class Response:
 class Client:
     """Each request has a connection of its own, so threads may share a client."""
 
-    def __init__(self, url: str, api_key: str | None) -> None:
+    def __init__(self, url: str, api_key: str | None, epoch: int | None = None) -> None:
         self.url = url
         self.api_key = api_key
+        self.epoch = epoch
 
     @property
     def address(self) -> tuple[str, int]:
@@ -69,6 +70,8 @@ class Client:
         A dict goes as JSON, bytes go as they are, and an iterator of bytes goes in chunks.
         """
         sent = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
+        if self.epoch is not None:
+            sent["Dsec-Epoch"] = str(self.epoch)
         if isinstance(body, dict):
             body = json.dumps(body).encode()
             sent["Content-Type"] = "application/json"
@@ -87,6 +90,17 @@ class Client:
         with contextlib.closing(connection):
             answer = connection.getresponse()
             return Response(answer.status, answer.headers, answer.read())
+
+    def persist(self, method: str, route: str, body: Any = None) -> Response:
+        """Sends a request until it is answered, for tests that kill the server meanwhile."""
+
+        def attempt() -> Response | None:
+            try:
+                return self.request(method, route, body)
+            except (ConnectionError, http.client.HTTPException):
+                return None
+
+        return wait_until(attempt, f"an answer to {method} {route}")
 
     def request(self, method: str, route: str, body: Any = None, **options: Any) -> Response:
         return self.receive(self.send(method, route, body, **options))
@@ -145,6 +159,10 @@ class Client:
         status: Json = self.get("/v1/store").expect(200).json()
         return status
 
+    def job(self, name: str) -> Json:
+        job: Json = self.get(f"/v1/jobs/{name}").expect(200).json()
+        return job
+
 
 class Sandbox:
     """One sandbox. `created` is the answer to its create; `route` is where its routes start."""
@@ -158,6 +176,12 @@ class Sandbox:
     def describe(self) -> Json:
         description: Json = self.client.get(self.route).expect(200).json()
         return description
+
+    def state(self) -> str:
+        return str(self.describe()["state"])
+
+    def wait_for_state(self, state: str) -> None:
+        wait_until(lambda: self.state() == state, f"{self.id} to be {state}")
 
     def delete(self) -> None:
         self.client.delete(self.route).expect(204)
@@ -186,6 +210,46 @@ class Sandbox:
         answer = self.client.post(f"{self.route}/snapshot", {"name": name, **fields})
         taken: Json = answer.expect(201).json()
         return taken
+
+    def pause(self) -> Json:
+        description: Json = self.client.post(f"{self.route}/pause").expect(200).json()
+        return description
+
+    def resume(self) -> Json:
+        description: Json = self.client.post(f"{self.route}/resume").expect(200).json()
+        return description
+
+    def fork(self, **fields: Any) -> list["Sandbox"]:
+        answer = self.client.post(f"{self.route}/fork", fields).expect(201).json()
+        return [Sandbox(self.client, created) for created in answer["sandboxes"]]
+
+    def checkpoint(self, name: str, **fields: Any) -> Json:
+        answer = self.client.post(f"{self.route}/checkpoints", {"name": name, **fields})
+        taken: Json = answer.expect(201).json()
+        return taken
+
+    def rollback(self, checkpoint: str, **fields: Any) -> Json:
+        answer = self.client.post(f"{self.route}/rollback", {"checkpoint": checkpoint, **fields})
+        description: Json = answer.expect(200).json()
+        return description
+
+    def take_epoch(self, claim: str) -> "Sandbox":
+        """This sandbox as a new trainer holds it: every request has that trainer's epoch."""
+        answer = self.client.post(f"{self.route}/epoch", {"claim": claim}).expect(200).json()
+        return Sandbox(Client(self.client.url, self.client.api_key, answer["epoch"]), self.created)
+
+    def try_memo(self, step: str, name: str = "model", **fields: Any) -> Response:
+        return self.client.post(f"{self.route}/memos", {"step": step, "name": name, **fields})
+
+    def memo(self, step: str, name: str = "model", **fields: Any) -> Json:
+        answer: Json = self.try_memo(step, name, **fields).expect(200).json()
+        return answer
+
+    def trajectory(self, *kinds: str) -> list[Json]:
+        """The entries of an undamaged log: all, or those of `kinds`."""
+        entries = self.client.get(f"{self.route}/trajectory").expect(200).json_lines()
+        assert "error" not in entries[-1], entries[-1]
+        return [entry for entry in entries if not kinds or entry["kind"] in kinds]
 
     def wait_for(self, command: str) -> None:
         """Repeats a command until it succeeds."""

@@ -1,5 +1,6 @@
 """One `dsec serve` with a state directory of its own."""
 
+import base64
 import hashlib
 import json
 import os
@@ -162,6 +163,23 @@ class Server(Client):
         """The server's `dsec-HASH` in every hierarchy."""
         return host.cgroups_named(self.cgroup_name)
 
+    def trajectory_file(self, serial: int) -> Path:
+        """The log of the node's sandbox with that number, counted from 1."""
+        return self.state_dir / f"node/logs/{serial}"
+
+    def trajectory_files(self) -> list[Path]:
+        """Every sandbox's log, and the contents that are kept beside them."""
+        paths = [*self.state_dir.glob("node/logs/*"), *self.state_dir.glob("node/contents/*/*")]
+        return sorted(paths)
+
+    def trajectory_files_with(self, secret: str) -> list[Path]:
+        """Those that hold a text, as it is or in base64."""
+        plain = secret.encode()
+        # Base64 gives one of three texts, by where in a group of three bytes the secret starts.
+        forms = [plain, *(base64.b64encode(plain[skip:])[:-4] for skip in range(3))]
+        contents = ((path, path.read_bytes()) for path in self.trajectory_files())
+        return [path for path, content in contents if any(form in content for form in forms)]
+
     def container_folders(self) -> set[str]:
         """One name for each container, blank ones too: set `warm_pool = 0` to count."""
         return {path.name for path in self.state_dir.glob("containers/live/*")}
@@ -181,6 +199,10 @@ class Server(Client):
     def sandbox_processes(self) -> list[int]:
         """Those in a PID namespace of their own. An idle sandbox has one, its agent."""
         return [pid for pid in self.processes() if "\t" in host.status(pid).get("NSpid", "")]
+
+    def sandbox_process(self, command_line: str) -> int | None:
+        running = self.sandbox_processes()
+        return next((pid for pid in running if host.command_line(pid) == command_line), None)
 
     def cache_processes(self) -> list[int]:
         """With a shared store: the supervisor, then its worker."""

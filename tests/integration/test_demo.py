@@ -1,6 +1,7 @@
 """The demo, as a user runs it. The first run downloads its project with pip."""
 
 import contextlib
+import operator
 import os
 import re
 import signal
@@ -10,7 +11,7 @@ import sys
 import pytest
 from harness import binary, wait_until
 from harness.server import REPOSITORY
-from libdsec import SyncDSecClient
+from libdsec import SyncDSecClient, TrajectoryEntry
 from sdk.mock_server import MockServer, reply
 
 DEMO = [sys.executable, "-m", "examples.demo"]
@@ -47,13 +48,53 @@ def assert_gone(server):
     wait_until(lambda: not server.leaks(), "the demo's sandboxes and mounts to go", 10)
 
 
-def test_the_demo_scores_rollouts_on_its_own_server_and_cleans_up(stopped_server):
-    done = run_demo("--rollouts", 16, *own_server_flags(stopped_server))
+def reward_table(done):
+    return re.search(r"^Task .*^All .*?$", done.stdout, re.MULTILINE | re.DOTALL).group()
+
+
+def test_a_killed_trainer_gets_the_rewards_of_an_undisturbed_one(stopped_server):
+    flags = ["--rollouts", 10, *own_server_flags(stopped_server)]
+    done = run_demo(*flags)
     counts = outcomes(done)
     assert counts["+"] and counts["."] and counts["t"] and not counts["!"], done.stdout
-    assert sum(counts.values()) == 16
+    assert sum(counts.values()) == 10
+    assert re.search(r"has paused [1-9]\d* sandboxes", done.stdout), done.stdout
+    assert re.search(r"replayed [1-9]\d* steps and ran [1-9]", done.stdout), done.stdout
+    assert len(re.findall(r"^ok ", done.stdout, re.MULTILINE)) == 4, done.stdout
     assert done.returncode == 0, done.stderr
     assert_gone(stopped_server)
+    assert reward_table(run_demo(*flags, "--no-kill")) == reward_table(done)
+
+
+@pytest.mark.parametrize(
+    ("harm", "claim"),
+    [
+        ({"steps": "124"}, "steps 1 to N"),
+        ({"steps": "122"}, "steps 1 to N"),
+        ({"ran": 3}, "as many commands"),
+        ({"exit_code": 1}, "unchanged"),
+        ({"reward": 1.0}, "rewards"),
+    ],
+)
+def test_the_audit_notices_each_kind_of_harm(monkeypatch, harm, claim):
+    monkeypatch.syspath_prepend(REPOSITORY)
+    from examples.demo.audit import audit
+    from examples.demo.rollout import TALLY_PATH, Record
+
+    def outcome(steps="123", ran=2, exit_code=0, reward=0.0):
+        def entry(index, kind, request, result):
+            fields = {"kind": kind, "step": steps[index], "request": request, "result": result}
+            return TrajectoryEntry(sandbox="s", index=index, **fields)
+
+        result = {"outcome": "exited", "exit_code": exit_code}
+        commands = [entry(index, "command", {}, result) for index in (0, 1)]
+        tally = entry(2, "read_file", {"path": TALLY_PATH}, {"size_bytes": ran})
+        return [Record(0, 0, reward)], {"0/0/work": [*commands, tally]}
+
+    at_kill = {"0/0/work": outcome()[1]["0/0/work"][:1]}
+    records, logs = outcome(**harm)
+    (failed,) = (check for check in audit(None, records, at_kill, logs) if not check.holds)
+    assert claim in failed.claim
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
@@ -64,7 +105,9 @@ def test_an_interrupted_demo_cleans_up(stopped_server, ending):
         try:
             wait_until((stopped_server.state_dir / "client.json").exists, "its server", 120)
             client = SyncDSecClient(state_dir=stopped_server.state_dir)
-            wait_until(lambda: len(client.list_sandboxes()) > 1, "its sandboxes")
+            # SIGINT comes while the trainer runs, and SIGTERM before it does.
+            is_due = operator.attrgetter("info.job" if ending == signal.SIGINT else "id")
+            wait_until(lambda: any(map(is_due, client.list_sandboxes())), "its sandboxes")
         finally:
             os.killpg(demo.pid, ending)  # The whole group, as a terminal does.
         complaint = demo.communicate(timeout=60)[1]

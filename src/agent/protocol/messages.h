@@ -34,6 +34,7 @@ enum class Type : uint8_t {
   kill,
   transfer,
   limit_writes,
+  hold,
   // 128 and up belong to a backend's own start-up.
 };
 
@@ -114,7 +115,8 @@ struct Start {
   bool keep_output = false;
   uint16_t rows = 0;  // Zero: no terminal.
   uint16_t columns = 0;
-  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns)
+  uint64_t token = 0;  // A repeat of it gets the same process.
+  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns, token)
 };
 
 struct ProcessState {
@@ -153,20 +155,22 @@ struct Output {
   DSEC_WIRE(is_stderr, offset, bytes)
 };
 
-// These four are answered with Done.
+// These four are answered with Done. The repeat of a token has no effect.
 struct Input {
   static constexpr Type kType = Type::input;
   uint32_t process = 0;
   std::string bytes;
   bool close = false;
-  DSEC_WIRE(process, bytes, close)
+  uint64_t token = 0;
+  DSEC_WIRE(process, bytes, close, token)
 };
 
 struct Signal {
   static constexpr Type kType = Type::signal;
   uint32_t process = 0;
   uint8_t number = 0;
-  DSEC_WIRE(process, number)
+  uint64_t token = 0;
+  DSEC_WIRE(process, number, token)
 };
 
 struct Resize {
@@ -201,6 +205,13 @@ struct LimitWrites {
   static constexpr Type kType = Type::limit_writes;
   bool blocked = false;
   DSEC_WIRE(blocked)
+};
+
+// Stops every deadline's clock while the work is frozen, or starts it again. Answered with Done.
+struct Hold {
+  static constexpr Type kType = Type::hold;
+  bool held = false;
+  DSEC_WIRE(held)
 };
 
 // The expected answer, or the error that a Failed in its place carries.

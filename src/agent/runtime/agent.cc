@@ -126,6 +126,7 @@ class Agent {
         return run(frame, peer);
       case Type::forget:
         held_.erase(peer->token);
+        spent_.add(peer->token);
         return {};
       case Type::start:
         return start(frame, peer);
@@ -145,6 +146,8 @@ class Agent {
         return transfer(frame, peer);
       case Type::limit_writes:
         return limit_writes(frame, peer);
+      case Type::hold:
+        return hold(frame, peer);
       default:
         return fail(Code::unsupported, "this sandbox is older than that request; make a new one");
     }
@@ -159,7 +162,7 @@ class Agent {
     if (workload_.process_count() > 0) {
       workload_.refresh_meminfo();
     }
-    meminfo_due_ = after(kMeminfoPeriod);
+    meminfo_due_ = WorkClock::after(kMeminfoPeriod);
     return {};
   }
 
@@ -170,6 +173,7 @@ class Agent {
       held->second->attach(peer);
       return {};
     }
+    DSEC_CHECK(spent_.check_unused(request.token));
     DSEC_CHECK(check_room());
     const std::string shell_name = request.shell;
     if (shells_.size() >= protocol::kMostShells) {
@@ -202,8 +206,16 @@ class Agent {
 
   Result<> start(const wire::Frame& frame, const Peer& peer) {
     DSEC_TRY(request, wire::decode<protocol::Start>(frame));
+    for (const auto& [id, process] : processes_) {
+      if (request.token != 0 && process->token() == request.token) {
+        peer->send(protocol::Processes{{process->state()}});
+        return {};
+      }
+    }
+    DSEC_CHECK(spent_.check_unused(request.token));
     DSEC_CHECK(check_room());
-    DSEC_TRY(process, Background::start(last_process_id_ + 1, request, workload_, sink_));
+    DSEC_TRY(process, Background::start(last_process_id_ + 1, request, workload_, sink_, spent_));
+    spent_.add(request.token);
     peer->send(protocol::Processes{{process->state()}});
     processes_[++last_process_id_] = std::move(process);
     return {};
@@ -221,6 +233,12 @@ class Agent {
   template <class Request>
   Result<> pass_to_process(const wire::Frame& frame, const Peer& peer) {
     DSEC_TRY(request, wire::decode<Request>(frame));
+    if constexpr (requires { request.token; }) {
+      if (spent_.has(request.token)) {
+        peer->send(protocol::Done{});
+        return {};
+      }
+    }
     const auto found = processes_.find(request.process);
     if (found == processes_.end()) {
       return fail(Code::not_found, "process ", request.process, " not found in this sandbox");
@@ -244,6 +262,13 @@ class Agent {
     return {};
   }
 
+  static Result<> hold(const wire::Frame& frame, const Peer& peer) {
+    DSEC_TRY(request, wire::decode<protocol::Hold>(frame));
+    WorkClock::hold(request.held);
+    peer->send(protocol::Done{});
+    return {};
+  }
+
   void forget_oldest_process() {
     std::vector<const Background*> ended;
     for (const auto& [id, process] : processes_) {
@@ -263,9 +288,9 @@ class Agent {
     std::erase_if(shells_, [](const auto& entry) { return entry.second->done(); });
     std::erase_if(held_, [](const auto& entry) { return entry.second->never_ran(); });
     forget_oldest_process();
-    if (meminfo_due_ != kNever && (running() == 0 || Clock::now() >= meminfo_due_)) {
+    if (meminfo_due_ != kNever && (running() == 0 || WorkClock::now() >= meminfo_due_)) {
       workload_.refresh_meminfo();
-      meminfo_due_ = running() == 0 ? kNever : after(kMeminfoPeriod);
+      meminfo_due_ = running() == 0 ? kNever : WorkClock::after(kMeminfoPeriod);
     }
     if (peers_gone > 0 && peers_.empty()) {
       malloc_trim(0);
@@ -276,6 +301,7 @@ class Agent {
   Fd child_signals_;
   Workload workload_{surroundings_};
   Sink sink_;
+  SpentTokens spent_;
   std::vector<Peer> peers_;
   std::vector<std::unique_ptr<Activity>> one_offs_;
   std::map<std::string, std::unique_ptr<Shell>> shells_;

@@ -55,10 +55,11 @@ Result<Channels> open_pipes(bool merge_stderr) {
 
 }  // namespace
 
-Background::Background(Child child, Workload& workload, Sink& sink)
+Background::Background(Child child, Workload& workload, Sink& sink, SpentTokens& spent)
     : child_(std::move(child)),
       workload_(workload),
       sink_(sink),
+      spent_(spent),
       oom_kills_before_(workload.oom_kills()) {}
 
 Background::~Background() {
@@ -67,7 +68,8 @@ Background::~Background() {
 }
 
 Result<std::unique_ptr<Background>> Background::start(uint32_t id, const protocol::Start& request,
-                                                      Workload& workload, Sink& sink) {
+                                                      Workload& workload, Sink& sink,
+                                                      SpentTokens& spent) {
   const bool terminal = request.rows > 0;
   DSEC_TRY(launch, plan_launch(request.program, workload.surroundings()));
   const auto names_terminal = [](const std::string& entry) { return entry.starts_with("TERM="); };
@@ -81,13 +83,14 @@ Result<std::unique_ptr<Background>> Background::start(uint32_t id, const protoco
                       (theirs.err ? theirs.err : theirs.out).get(), terminal};
   DSEC_TRY(child, Child::start(workload, launch, wiring));
 
-  std::unique_ptr<Background> process(new Background(std::move(child), workload, sink));
+  std::unique_ptr<Background> process(new Background(std::move(child), workload, sink, spent));
   process->state_ = {
       .id = id, .pid = static_cast<uint32_t>(process->child_.pid()), .running = true};
+  process->token_ = request.token;
   process->terminal_ = terminal;
   process->keep_output_ = request.keep_output;
   if (request.timeout_ms > 0) {
-    process->deadline_ = after(std::chrono::milliseconds(request.timeout_ms));
+    process->deadline_ = WorkClock::after(std::chrono::milliseconds(request.timeout_ms));
   }
   process->in_ = std::move(ours.in);
   process->out_ = std::move(ours.out);
@@ -101,7 +104,7 @@ void Background::handle(const protocol::Watch& request, const Peer& peer) {
 }
 
 void Background::handle(const protocol::Input& request, const Peer& peer) {
-  waiting_input_.push_back({request, peer, after(protocol::kInputPatience)});
+  waiting_input_.push_back({request, peer, WorkClock::after(protocol::kInputPatience)});
 }
 
 void Background::handle(const protocol::Signal& request, const Peer& peer) {
@@ -109,6 +112,7 @@ void Background::handle(const protocol::Signal& request, const Peer& peer) {
   if (!child_.exited() && kill(-child_.pid(), request.number) < 0) {
     kill(child_.pid(), request.number);
   }
+  spent_.add(request.token);
   peer->send(protocol::Done{});
 }
 
@@ -167,7 +171,7 @@ void Background::advance(const Poller& poller) {
       read_from(*stream);
     }
   }
-  if (Clock::now() >= deadline_ && !child_.exited()) {
+  if (WorkClock::now() >= deadline_ && !child_.exited()) {
     deadline_ = kNever;
     timed_out_ = true;
     child_.kill();
@@ -201,7 +205,7 @@ void Background::end(const Result<Ending>& ending) {
     state_ = {state_.id, state_.pid, false, blamed.outcome, blamed.exit_code};
     in_.reset();
     deadline_ = kNever;
-    ended_at_ = Clock::now();
+    ended_at_ = WorkClock::now();
   }
   for (const Peer& killer : std::exchange(killers_, {})) {
     killer->send(protocol::Done{});
@@ -212,7 +216,10 @@ void Background::feed_input() {
   input_.flush(in_);
   while (!waiting_input_.empty()) {
     WaitingInput& next = waiting_input_.front();
-    if (input_.size() < kInputBacklog) {
+    if (spent_.has(next.request.token)) {
+      next.peer->send(protocol::Done{});
+    } else if (input_.size() < kInputBacklog) {
+      spent_.add(next.request.token);
       if (!close_input_) {
         input_.add(std::move(next.request.bytes));
         input_.add(terminal_ && next.request.close ? "\x04" : "");
@@ -220,7 +227,7 @@ void Background::feed_input() {
       }
       input_.flush(in_);
       next.peer->send(protocol::Done{});
-    } else if (Clock::now() >= next.deadline) {
+    } else if (WorkClock::now() >= next.deadline) {
       next.peer->send(protocol::Failed{Code::quota_exceeded,
                                        "the process has not read its earlier input; try again"});
     } else {

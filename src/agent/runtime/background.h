@@ -6,16 +6,19 @@
 #include "agent/runtime/child.h"
 #include "agent/runtime/connection.h"
 #include "agent/runtime/output_log.h"
+#include "agent/runtime/spent_tokens.h"
 
 namespace dsec::agent {
 
 class Background final : public Activity {
  public:
   static Result<std::unique_ptr<Background>> start(uint32_t id, const protocol::Start& request,
-                                                   Workload& workload, Sink& sink);
+                                                   Workload& workload, Sink& sink,
+                                                   SpentTokens& spent);
   ~Background() override;
 
   const protocol::ProcessState& state() const { return state_; }
+  uint64_t token() const { return token_; }
   Deadline ended_at() const { return ended_at_; }
   bool watched() const { return !watchers_.empty(); }
 
@@ -43,7 +46,7 @@ class Background final : public Activity {
     Deadline deadline;
   };
 
-  Background(Child child, Workload& workload, Sink& sink);
+  Background(Child child, Workload& workload, Sink& sink, SpentTokens& spent);
 
   bool has_room();
   size_t read_from(Fd& stream, size_t most = 64 * kKiB);
@@ -54,6 +57,8 @@ class Background final : public Activity {
   Child child_;
   Workload& workload_;
   Sink& sink_;
+  SpentTokens& spent_;
+  uint64_t token_ = 0;
   protocol::ProcessState state_;
   std::optional<Error> failure_;  // The platform could not start it.
   bool terminal_ = false;

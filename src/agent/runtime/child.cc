@@ -128,9 +128,9 @@ Result<Pipe> make_stdio_pipe(bool child_writes) {
 bool Clearance::reached(const Leaf& leaf) {
   // A process leaves its cgroup just before its parent hears of it.
   if (settled_ == kNever && !leaf.populated()) {
-    settled_ = after(2ms);
+    settled_ = WorkClock::after(2ms);
   }
-  return Clock::now() >= std::min(settled_, give_up_);
+  return WorkClock::now() >= std::min(settled_, give_up_);
 }
 
 Result<Child> Child::start(Workload& workload, const Launch& launch, const Wiring& wiring) {

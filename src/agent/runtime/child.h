@@ -36,11 +36,11 @@ Result<Pipe> make_stdio_pipe(bool child_writes);
 // Waits until a killed leaf is empty and its dead are reaped, or until that has taken too long.
 class Clearance {
  public:
-  void wait_on(Poller& poller) const { poller.wake_at(after(2ms)); }
+  void wait_on(Poller& poller) const { poller.wake_at(WorkClock::after(2ms)); }
   bool reached(const Leaf& leaf);
 
  private:
-  Deadline give_up_ = after(5s);
+  Deadline give_up_ = WorkClock::after(5s);
   Deadline settled_ = kNever;
 };
 

@@ -48,7 +48,7 @@ void Command::begin(Streams streams) {
   std::string input = std::move(request_.input);
   input_.add(streams_.in ? std::move(input) : std::string());
   oom_kills_before_ = workload_.oom_kills();
-  began_ = Clock::now();
+  began_ = WorkClock::now();
   deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms);
   if (!request_.shell.empty()) {
     for (const Peer& peer : peers_) {
@@ -92,7 +92,7 @@ void Command::stop(Sink& sink) {
     return;
   }
   deadline_ = kNever;
-  wall_ = Clock::now() - *began_;
+  wall_ = WorkClock::now() - *began_;
   drain_into(out_, streams_.out);
   drain_into(err_, streams_.err);
   sink.take(std::move(streams_.out));

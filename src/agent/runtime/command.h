@@ -28,7 +28,7 @@ class Command {
   void begin(Streams streams);
   void wait_on(Poller& poller);
   void pump(const Poller& poller);
-  bool overdue() const { return Clock::now() >= deadline_; }
+  bool overdue() const { return WorkClock::now() >= deadline_; }
 
   // Takes the output written so far and stops the clock. Later output is dropped.
   void stop(Sink& sink);

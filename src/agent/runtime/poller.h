@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "base/units.h"
+#include "agent/runtime/work_clock.h"
 #include "os/fd.h"
 
 namespace dsec::agent {

@@ -155,7 +155,7 @@ void Shell::wait_on(Poller& poller) {
   if (phase_ == Phase::running) {
     queue_.front()->wait_on(poller);
   } else if (phase_ != Phase::idle) {
-    poller.wake_at(after(2ms));
+    poller.wake_at(WorkClock::after(2ms));
   }
 }
 
@@ -213,13 +213,13 @@ void Shell::advance_command() {
       } else if (queue_.front()->overdue()) {
         queue_.front()->stop(sink_);
         phase_ = Phase::seeking_children;
-        phase_deadline_ = after(kSeekChildrenFor);
+        phase_deadline_ = WorkClock::after(kSeekChildrenFor);
       }
       break;
     case Phase::seeking_children:
       if (reported_ || child.leaf().processes().size() > 1) {
         abandon_command();
-      } else if (Clock::now() >= phase_deadline_) {
+      } else if (WorkClock::now() >= phase_deadline_) {
         child.kill();
         phase_ = Phase::killing;
       }
@@ -227,7 +227,7 @@ void Shell::advance_command() {
     case Phase::abandoning:
       if (reported_ && clearance_->reached(*abandoned_leaf_)) {
         finish(kTimedOut);
-      } else if (!reported_ && (child.exited() || Clock::now() >= phase_deadline_)) {
+      } else if (!reported_ && (child.exited() || WorkClock::now() >= phase_deadline_)) {
         child.kill();
         phase_ = Phase::killing;
       }
@@ -259,7 +259,7 @@ void Shell::abandon_command() {
   reported_.reset();
   process_->outbox.add(process_->script.report_end(++serial_));
   phase_ = Phase::abandoning;
-  phase_deadline_ = after(kAbandonWithin);
+  phase_deadline_ = WorkClock::after(kAbandonWithin);
 }
 
 void Shell::finish(const Result<Ending>& ending) {

@@ -8,6 +8,7 @@
 
 #include "agent/protocol/startup.h"
 #include "agent/runtime/meminfo.h"
+#include "agent/runtime/work_clock.h"
 #include "os/counters.h"
 #include "os/file.h"
 #include "os/process.h"
@@ -90,8 +91,9 @@ Result<pid_t> Workload::start_in(Leaf& leaf, bool brief, const std::function<voi
   constexpr uint64_t kRoomToWork = 8;
   process_allowance_ = std::clamp(current + kRoomToWork, limit, most);
 
-  // Any other process could stop a child that has borrowed memory, and the agent with it.
-  const bool borrow_memory = brief && current == 0;
+  // A freeze, or any other process, could stop a child that has borrowed memory, and the agent
+  // with it.
+  const bool borrow_memory = brief && current == 0 && !WorkClock::is_held();
   auto pid =
       current < most ? start_child(leaf.directory_.get(), borrow_memory, body) : Failure(Error{});
   if (!pid) {

@@ -14,49 +14,16 @@ using Finished = Stepped<protocol::Finished>;
 template <class T>
 struct Member {
   std::string_view name;
-  // A JSON type. "?" after it: may be null. "!" after it: left out in place of null.
+  // A JSON type; a plain array or object holds strings. "?" after it: may be null. "!" after it:
+  // left out in place of null.
   std::string_view type;
   Value (*get)(const T&);
 };
-
-Value text(std::string_view bytes) {
-  return is_utf8(bytes) ? json::string(bytes) : json::string(to_utf8(bytes));
-}
 
 Value text_or_null(std::string_view bytes) { return bytes.empty() ? Value() : text(bytes); }
 
 Value base64_unless_text(std::string_view bytes) {
   return is_utf8(bytes) ? Value() : json::string(to_base64(bytes));
-}
-
-// Boost writes 2.0 as 2E0, which is right and ugly.
-Value thousandths(uint64_t count) {
-  return count % 1000 == 0 ? Value(count / 1000) : Value(static_cast<double>(count) / 1000);
-}
-
-Value timestamp(int64_t unix_ms) {
-  const time_t seconds = unix_ms / 1000;
-  tm parts{};
-  char date[32];
-  std::strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
-  return text(cat(date, ".", cat(1000 + unix_ms % 1000).substr(1), "Z"));
-}
-
-Value list_of(const std::vector<std::string>& texts) {
-  json::array list;
-  for (const std::string& element : texts) {
-    list.push_back(text(element));
-  }
-  return list;
-}
-
-Value pairs_of(const std::vector<std::string>& entries) {
-  json::object pairs;
-  for (const std::string_view entry : entries) {
-    const size_t equals = entry.find('=');
-    pairs[entry.substr(0, equals)] = text(entry.substr(equals + 1));
-  }
-  return pairs;
 }
 
 Value name_of(protocol::Outcome outcome) {
@@ -115,6 +82,12 @@ const Member<SandboxView> kSandbox[] = {
     {"disk_limit_mb", "integer", DSEC_GET(shape(it).disk_limit_mb)},
     {"pids_limit", "integer", DSEC_GET(shape(it).pids_limit)},
     {"ttl_running_stop", "number", DSEC_GET(thousandths(it.record.description.idle_ttl_ms))},
+    {"ttl_paused_stop", "number", DSEC_GET(thousandths(it.record.description.paused_ttl_ms))},
+    {"forked_from", "string?", DSEC_GET(text_or_null(it.record.description.forked_from))},
+    {"reclaimed_bytes", "integer?",
+     DSEC_GET(it.record.state == State::paused && it.record.reclaimed_bytes
+                  ? Value(*it.record.reclaimed_bytes)
+                  : Value())},
     {"qos", "string", DSEC_GET(it.record.description.qos == Qos::batch ? "batch" : "latency")},
 };
 
@@ -161,6 +134,73 @@ const Member<Stepped<Snapshot>> kSnapshot[] = {
     {"replayed", "boolean", DSEC_GET(it.replayed)},
 };
 
+const Member<Checkpoint> kCheckpoint[] = {
+    {"name", "string", DSEC_GET(text(it.name))},
+    {"index", "integer", DSEC_GET(it.index)},
+    {"size_bytes", "integer", DSEC_GET(it.size_bytes)},
+};
+
+Value lease_of(const JobView& job) {
+  const Lease& lease = job.settings.lease;
+  if (lease.ttl_ms == 0) {
+    return nullptr;
+  }
+  const int64_t expires_at_ms =
+      lease.lapsed_at_ms != 0 ? static_cast<int64_t>(lease.lapsed_at_ms)
+                              : unix_millis() + (job.settings.expires_at - Clock::now()) / 1ms;
+  return {{"ttl_s", thousandths(lease.ttl_ms)},
+          {"remove_after_s", thousandths(lease.remove_after_ms)},
+          {"expires_at", timestamp(expires_at_ms)},
+          {"lapsed", lease.lapsed_at_ms != 0}};
+}
+
+Value model_of(const JobView& job) {
+  const ModelEndpoint& model = job.settings.model;
+  if (model.url.empty()) {
+    return nullptr;
+  }
+  return {{"url", text(model.url)}, {"policy_version", text_or_null(model.policy_version)}};
+}
+
+const Member<JobView> kJob[] = {
+    {"job", "string", DSEC_GET(text(it.name))},
+    {"running", "integer", DSEC_GET(it.running)},
+    {"paused", "integer", DSEC_GET(it.paused)},
+    {"lease", "object?", lease_of},
+    {"model", "object?", model_of},
+};
+
+Value state_of(const RolloutRecord& rollout) {
+  if (rollout.finished_at_us != 0) {
+    return "finished";
+  }
+  return rollout.status.worker_id.empty() ? "queued" : "running";
+}
+
+Value program_of(const RolloutRecord& rollout) {
+  const bool has_one = rollout.finished_at_us != 0 && !rollout.status.failed;
+  return has_one ? Value(to_json(Finished{rollout.status.program})) : Value();
+}
+
+Value error_of(const RolloutRecord& rollout) {
+  const protocol::Failed& error = rollout.status.error;
+  if (rollout.finished_at_us == 0 || !rollout.status.failed) {
+    return nullptr;
+  }
+  return to_json(Error{error.code, error.message, error.executed}).at("error");
+}
+
+const Member<RolloutRecord> kRollout[] = {
+    {"key", "string", DSEC_GET(text(it.key))},
+    {"job", "string", DSEC_GET(text(it.job))},
+    {"state", "string", state_of},
+    {"sandbox", "string?", DSEC_GET(text_or_null(it.status.sandbox_id))},
+    {"worker", "string?", DSEC_GET(text_or_null(it.status.worker_id))},
+    {"program", "object?", program_of},
+    {"result", "string?", DSEC_GET(it.status.has_result ? text(it.status.result) : Value())},
+    {"error", "object?", error_of},
+};
+
 #undef DSEC_GET
 
 template <class T, size_t Count>
@@ -188,7 +228,7 @@ json::object describe(const Member<T> (&members)[Count]) {
     const std::string_view type = member.type.substr(0, member.type.find_first_of("?!"));
     json::object& schema = properties[member.name].emplace_object();
     schema["type"] = member.type.ends_with('?') ? Value(json::array{type, "null"}) : Value(type);
-    if (type == "array" || type == "object") {
+    if (member.type == "array" || member.type == "object") {
       schema[type == "array" ? "items" : "additionalProperties"].emplace_object()["type"] =
           "string";
     }
@@ -227,6 +267,40 @@ json::object with_properties(json::object schema, const json::object& types) {
 
 }  // namespace
 
+Value text(std::string_view bytes) {
+  return is_utf8(bytes) ? json::string(bytes) : json::string(to_utf8(bytes));
+}
+
+// Boost writes 2.0 as 2E0, which is right and ugly.
+Value thousandths(uint64_t count) {
+  return count % 1000 == 0 ? Value(count / 1000) : Value(static_cast<double>(count) / 1000);
+}
+
+Value timestamp(int64_t unix_ms) {
+  const time_t seconds = unix_ms / 1000;
+  tm parts{};
+  char date[32];
+  std::strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
+  return text(cat(date, ".", cat(1000 + unix_ms % 1000).substr(1), "Z"));
+}
+
+Value list_of(const std::vector<std::string>& texts) {
+  json::array list;
+  for (const std::string& element : texts) {
+    list.push_back(text(element));
+  }
+  return list;
+}
+
+Value pairs_of(const std::vector<std::string>& entries) {
+  json::object pairs;
+  for (const std::string_view entry : entries) {
+    const size_t equals = entry.find('=');
+    pairs[entry.substr(0, equals)] = text(entry.substr(equals + 1));
+  }
+  return pairs;
+}
+
 json::object to_json(const Error& error) {
   json::object wrapper;
   wrapper["error"] = render(kError, error);
@@ -239,6 +313,14 @@ json::object to_json(const protocol::ProcessState& process) { return render(kPro
 json::object to_json(const Image& image) { return render(kImage, image); }
 json::object to_json(const Stepped<Snapshot>& snapshot) { return render(kSnapshot, snapshot); }
 
+json::object to_json(const JobView& job) { return render(kJob, job); }
+json::object to_json(const RolloutRecord& rollout) { return render(kRollout, rollout); }
+json::object to_json(const Checkpoint& checkpoint) { return render(kCheckpoint, checkpoint); }
+
+json::object view(const Node& node, const Record& record) {
+  return to_json(SandboxView{record, node.options().name});
+}
+
 json::object error_event(const Error& error) {
   json::object line = to_json(error);
   line["event"] = "error";
@@ -246,6 +328,7 @@ json::object error_event(const Error& error) {
 }
 
 json::object answer_schemas() {
+  const json::object carried{{"carried", "string"}, {"replayed", "boolean"}};
   return {
       {"Error", holder_of("error", describe(kError))},
       {"Sandbox", describe(kSandbox)},
@@ -266,6 +349,23 @@ json::object answer_schemas() {
                                                       {"mounted_layers", "integer"},
                                                       {"cache", json::array{"object", "null"}}})},
       {"Snapshot", describe(kSnapshot)},
+      {"Forks", with_properties(list_schema("sandboxes", "Sandbox"), carried)},
+      {"RolledBack", with_properties(describe(kSandbox), carried)},
+      {"Checkpoint", with_properties(describe(kCheckpoint), carried)},
+      {"Checkpoints", list_schema("checkpoints", "Checkpoint")},
+      {"Epoch", with_property(object_with({}, {}), "epoch", "integer")},
+      {"Memo", with_properties(object_with({}, {}), {{"value", json::array{"string", "null"}},
+                                                     {"index", json::array{"integer", "null"}},
+                                                     {"replayed", "boolean"}})},
+      {"Job", describe(kJob)},
+      {"JobChange",
+       with_properties(object_with({}, {}), {{"job", "string"},
+                                             {"sandboxes", "integer"},
+                                             {"changed", "integer"},
+                                             {"reclaimed_bytes", json::array{"integer", "null"}}})},
+      {"Rollout", describe(kRollout)},
+      {"Rollouts", with_properties(list_schema("rollouts", "Rollout"),
+                                   {{"next_cursor", "string"}, {"pending", "integer"}})},
       {"Images", list_schema("images", "Image")},
   };
 }

@@ -10,12 +10,35 @@ struct SandboxView {
   const std::string& node;
 };
 
+struct JobView {
+  const std::string& name;
+  JobSettings settings;
+  uint64_t running = 0;
+  uint64_t paused = 0;
+};
+
+json::object to_json(const JobView& job);
+json::object to_json(const RolloutRecord& rollout);
+json::object to_json(const Checkpoint& checkpoint);
 json::object to_json(const Error& error);
 json::object to_json(const SandboxView& sandbox);
 json::object to_json(const Stepped<protocol::Finished>& result);
 json::object to_json(const protocol::ProcessState& process);
 json::object to_json(const Image& image);
 json::object to_json(const Stepped<Snapshot>& snapshot);
+
+json::object view(const Node& node, const Record& record);
+
+// Text for JSON, whatever the bytes.
+json::value text(std::string_view bytes);
+json::value timestamp(int64_t unix_ms);
+json::value thousandths(uint64_t count);
+json::value list_of(const std::vector<std::string>& texts);
+// From NAME=VALUE.
+json::value pairs_of(const std::vector<std::string>& entries);
+
+// What forks and checkpoints carry.
+constexpr std::string_view kCarried = "files";
 
 // The last line of a stream that failed.
 json::object error_event(const Error& error);

@@ -71,7 +71,8 @@ Task<Result<>> run(Call& call) {
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
   DSEC_CO_TRY(request, translate(body));
-  DSEC_CO_TRY(result, co_await call.node.commands().run(sandbox, request, body.step));
+  const Step step = call.step(body.step);
+  DSEC_CO_TRY(result, co_await call.node.commands().run(sandbox, request, step));
   co_return co_await call.answer(200, to_json(result));
 }
 

@@ -23,7 +23,7 @@ struct TransferQuery {
   }
 };
 
-Task<Result<>> upload(Call& call, protocol::Transfer& request, const std::string& step,
+Task<Result<>> upload(Call& call, protocol::Transfer& request, const std::string& step_name,
                       const std::string& mode) {
   if (!mode.empty()) {
     const auto bits = parse_number<uint16_t>(mode, 8);
@@ -35,24 +35,17 @@ Task<Result<>> upload(Call& call, protocol::Transfer& request, const std::string
     request.mode = *bits;
   }
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
+  const Step step = call.step(step_name);
   const PieceSource body = [&] { return call.exchange.read_some(); };
   DSEC_CO_TRY(replayed, co_await call.node.transfers().upload(sandbox, request, step, body));
   co_return co_await call.answer_empty(replayed);
 }
 
-Task<Result<>> download(Call& call, const protocol::Transfer& request, const std::string& step) {
+Task<Result<>> download(Call& call, const protocol::Transfer& request,
+                        const std::string& step_name) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
-  bool begun = false;
-  const PieceSink body = [&](std::string_view piece, bool replayed) -> Task<Result<>> {
-    if (!std::exchange(begun, true)) {
-      const http::Head head = head_of(200, request.folder ? kTar : kOctets, replayed);
-      DSEC_CO_CHECK(co_await call.exchange.begin(head));
-    }
-    if (piece.empty()) {
-      co_return co_await call.exchange.finish();
-    }
-    co_return co_await call.exchange.write(piece);
-  };
+  const Step step = call.step(step_name);
+  const PieceSink body = content_sink(call, request.folder);
   co_return co_await call.node.transfers().download(sandbox, request, step, body);
 }
 
@@ -83,6 +76,20 @@ constexpr Route kRoutes[] = {
 };
 
 }  // namespace
+
+PieceSink content_sink(Call& call, bool is_folder) {
+  const auto begun = std::make_shared<bool>();
+  return [&call, is_folder, begun](std::string_view piece, bool replayed) -> Task<Result<>> {
+    if (!std::exchange(*begun, true)) {
+      const http::Head head = head_of(200, is_folder ? kTar : kOctets, replayed);
+      DSEC_CO_CHECK(co_await call.exchange.begin(head));
+    }
+    if (piece.empty()) {
+      co_return co_await call.exchange.finish();
+    }
+    co_return co_await call.exchange.write(piece);
+  };
+}
 
 std::span<const Route> file_routes() { return kRoutes; }
 

@@ -47,7 +47,8 @@ Task<Result<>> start(Call& call) {
   const protocol::Start request{std::move(program), in_millis(body.timeout_s), body.keep_output,
                                 static_cast<uint16_t>(body.terminal ? body.screen.rows : 0),
                                 static_cast<uint16_t>(body.screen.columns)};
-  DSEC_CO_TRY(started, co_await call.node.commands().start(sandbox, request, body.step));
+  const Step step = call.step(body.step);
+  DSEC_CO_TRY(started, co_await call.node.commands().start(sandbox, request, step));
   json::object answer = to_json(started.value);
   answer["replayed"] = started.replayed;
   co_return co_await call.answer(201, std::move(answer));
@@ -123,6 +124,7 @@ Task<Result<>> stream_output(Call& call) {
   while (true) {
     const auto item = co_await stream.next(after(5s));
     if (!item) {
+      call.reported = item.error();
       co_return co_await call.send_last_line(error_event(item.error()));
     }
     if (std::holds_alternative<protocol::ProcessState>(*item)) {
@@ -134,12 +136,13 @@ Task<Result<>> stream_output(Call& call) {
 
 // Fills in the process that the path names.
 template <class Request>
-Task<Result<>> control(Call& call, Request& request, const std::string& step) {
+Task<Result<>> control(Call& call, trajectory::Kind kind, Request& request,
+                       const std::string& step_name) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   DSEC_CO_TRY(id, process_id(call));
   request.process = id;
-  const std::string frame = wire::encode(request);
-  DSEC_CO_TRY(replayed, co_await call.node.commands().control(sandbox, frame, step));
+  const Step step = call.step(step_name);
+  DSEC_CO_TRY(replayed, co_await call.node.commands().control(sandbox, kind, request, step));
   co_return co_await call.answer_empty(replayed);
 }
 
@@ -155,7 +158,7 @@ Task<Result<>> write_input(Call& call) {
   DSEC_CO_CHECK(call.read_query(query.form()));
   DSEC_CO_TRY(bytes, co_await call.exchange.read_all(kMiB));
   protocol::Input request{.bytes = std::move(bytes), .close = query.close};
-  co_return co_await control(call, request, query.step);
+  co_return co_await control(call, trajectory::Kind::input, request, query.step);
 }
 
 struct SignalBody {
@@ -190,7 +193,7 @@ Task<Result<>> send_signal(Call& call) {
   DSEC_CO_CHECK(co_await call.read_body(form));
   DSEC_CO_TRY(number, signal_number(body.signal));
   protocol::Signal request{.number = number};
-  co_return co_await control(call, request, body.step);
+  co_return co_await control(call, trajectory::Kind::signal, request, body.step);
 }
 
 const std::string kNoStep;
@@ -201,12 +204,12 @@ Task<Result<>> resize(Call& call) {
   DSEC_CO_CHECK(co_await call.read_body(form));
   protocol::Resize request{0, static_cast<uint16_t>(body.rows),
                            static_cast<uint16_t>(body.columns)};
-  co_return co_await control(call, request, kNoStep);
+  co_return co_await control(call, trajectory::Kind::resize, request, kNoStep);
 }
 
 Task<Result<>> kill_process(Call& call) {
   protocol::Kill request;
-  co_return co_await control(call, request, kNoStep);
+  co_return co_await control(call, trajectory::Kind::kill, request, kNoStep);
 }
 
 constexpr Route kRoutes[] = {

@@ -13,12 +13,17 @@ std::span<const Route> process_routes();
 std::span<const Route> file_routes();
 std::span<const Route> image_routes();
 std::span<const Route> store_routes();
+std::span<const Route> trajectory_routes();
+std::span<const Route> fork_routes();
+std::span<const Route> job_routes();
+std::span<const Route> hosted_routes();
 
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto group : {command_routes(), sandbox_routes(), process_routes(), file_routes(),
-                             image_routes(), store_routes()}) {
+    for (const auto group :
+         {command_routes(), sandbox_routes(), process_routes(), file_routes(), trajectory_routes(),
+          fork_routes(), job_routes(), hosted_routes(), image_routes(), store_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;
@@ -34,6 +39,12 @@ constexpr Range kEnvSize{0, 64 * kKiB};
 inline Field step_field(std::string& step) {
   return {"step", &step, "Makes the request safe to send again.", kName};
 }
+
+// The job that the first parameter names.
+Result<std::string> job_of(const Call& call);
+
+// Sends a file's or a folder's content as the answer.
+PieceSink content_sink(Call& call, bool is_folder);
 
 // NAME=VALUE, sorted.
 inline std::vector<std::string> as_entries(const std::map<std::string, std::string>& pairs) {

@@ -1,104 +1,11 @@
 // Creating, finding and deleting sandboxes.
 #include <boost/json/value.hpp>
-#include <cmath>
 
 #include "api/v1/answers.h"
-#include "api/v1/routes.h"
-#include "image/bounds.h"
+#include "api/v1/create_body.h"
 
 namespace dsec::api::v1 {
 namespace {
-
-constexpr size_t kMostLabels = 64;
-
-struct CreateBody {
-  Defaults limits;
-  std::string image;
-  std::vector<std::string> layers;
-  std::string backend = "container";
-  int64_t memory_request_mb = 0;
-  double wait_s = 120;
-  std::map<std::string, std::string> env;
-  std::string workdir;
-  std::string init_user;
-  std::map<std::string, bool> network_rules;
-  std::string qos = "latency";
-  std::string job;
-  std::map<std::string, std::string> labels;
-  std::string key;
-
-  Form form() {
-    return {
-        {"image", &image, "NAME or NAME@DIGEST.", kImageName, kRequired},
-        {"layers", &layers, "Names, stacked on the image in order.", {0, 64 * kKiB}},
-        {.name = "backend",
-         .target = &backend,
-         .help = "The kind of sandbox.",
-         .one_of = "container"},
-        {"memory_limit_mb", &limits.memory_limit_mb, "The hard limit.", kMemoryRange},
-        {"memory_request_mb",
-         &memory_request_mb,
-         "What admission reserves.",
-         {0, kMemoryRange.most}},
-        {"cpu_cores_limit", &limits.cpu_cores_limit, "May be a fraction.", kCpuRange},
-        {"disk_limit_mb", &limits.disk_limit_mb, "For changed files.", kDiskRange},
-        {"pids_limit", &limits.pids_limit, "Processes and threads.", kPidsRange},
-        {"ttl_running_stop", &limits.ttl_running_stop, "Idle seconds; 0 is never.", kTtlRange},
-        {"wait_s", &wait_s, "How long to wait for room, or for the image.", {0, 86400}},
-        {"env", &env, "Added to the image's ENV.", kEnvSize},
-        {"workdir", &workdir, "Overrides the image's WORKDIR. Absolute.", kPath},
-        {"init_user", &init_user, "Overrides the image's USER.", kName},
-        {"network_rules", &network_rules, "No rule opens anything so far.", {0, 64 * kKiB}},
-        {.name = "qos", .target = &qos, .help = "The CPU class.", .one_of = "latency batch"},
-        {"job", &job, "For acting on many at once.", kName},
-        {"labels", &labels, "Up to 64, for finding it.", {0, 16 * kKiB}},
-        {"key", &key, "Get or create: one sandbox for each job and key.", kName},
-    };
-  }
-};
-
-uint64_t in_thousandths(double number) {
-  return static_cast<uint64_t>(std::ceil(number * 1000 - 1e-6));
-}
-
-Result<CreateRequest> translate(const CreateBody& body) {
-  const Defaults& limits = body.limits;
-  if (body.memory_request_mb > limits.memory_limit_mb) {
-    return fail(Code::invalid_request, "\"memory_request_mb\" must be at most memory_limit_mb, ",
-                limits.memory_limit_mb);
-  }
-  if (!body.workdir.empty() && !body.workdir.starts_with('/')) {
-    return fail(Code::invalid_request, "\"workdir\" must be an absolute path");
-  }
-  if (body.labels.size() > kMostLabels) {
-    return fail(Code::invalid_request, "\"labels\" may have ", kMostLabels, " entries");
-  }
-  if (body.layers.size() >= image::kMaxLayers) {
-    return fail(Code::too_large, "\"layers\" may have ", image::kMaxLayers - 1, " entries");
-  }
-  Description description{
-      .shape = {body.image, as_entries(body.env), body.workdir, body.init_user,
-                static_cast<uint64_t>(limits.memory_limit_mb),
-                static_cast<uint64_t>(body.memory_request_mb),
-                in_thousandths(limits.cpu_cores_limit), static_cast<uint64_t>(limits.disk_limit_mb),
-                static_cast<uint64_t>(limits.pids_limit), body.layers},
-      .backend = body.backend,
-      .labels = as_entries(body.labels),
-      .qos = body.qos == "batch" ? Qos::batch : Qos::latency,
-      .idle_ttl_ms = in_thousandths(limits.ttl_running_stop),
-  };
-  for (const auto& [rule, allowed] : body.network_rules) {
-    if (allowed && description.warnings.empty()) {
-      description.warnings.push_back(cat("network rule ", quote(rule), " opens nothing: in this ",
-                                         "version a sandbox has only its own loopback"));
-    }
-  }
-  return CreateRequest{std::move(description), body.job, body.key, from_seconds(body.wait_s)};
-}
-
-json::object view(const Call& call, const Record& record) {
-  return to_json(SandboxView{record, call.node.options().name});
-}
 
 Task<Result<>> create(Call& call) {
   CreateBody body{call.node.options().defaults};
@@ -107,12 +14,13 @@ Task<Result<>> create(Call& call) {
   DSEC_CO_TRY(request, translate(body));
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
   DSEC_CO_TRY(created, co_await call.node.sandboxes().create(request, abandoned));
-  co_return co_await call.answer(created.existed ? 200 : 201, view(call, created.sandbox->record));
+  co_return co_await call.answer(created.existed ? 200 : 201,
+                                 view(call.node, created.sandbox->record));
 }
 
 struct ListQuery {
   ListFilter filter;
-  std::string state = "running";
+  std::string state;
   int64_t limit = 100;
   std::string cursor = "0";
 
@@ -123,7 +31,7 @@ struct ListQuery {
         {.name = "state",
          .target = &state,
          .help = "Live ones by default.",
-         .one_of = "starting running stopped lost all"},
+         .one_of = "starting running paused stopped lost all"},
         {"label", &filter.labels, "NAME=VALUE; all must match.", {0, 16 * kKiB}},
         {"limit", &limit, "The page's length.", {1, 1000}},
         {"cursor", &cursor, "The last page's next_cursor.", kName},
@@ -143,11 +51,13 @@ Result<ListFilter> translate(const ListQuery& query) {
                   quote(label));
     }
   }
-  for (const State state : {State::starting, State::running, State::stopped, State::lost}) {
+  for (const State state :
+       {State::starting, State::running, State::paused, State::stopped, State::lost}) {
     if (name_of(state) == query.state) {
       filter.state = state;
     }
   }
+  filter.live = query.state.empty();
   filter.after_serial = *serial;
   filter.limit = static_cast<size_t>(query.limit) + 1;  // One more shows whether a page follows.
   return filter;
@@ -166,7 +76,7 @@ Task<Result<>> list(Call& call) {
   }
   json::array& sandboxes = page["sandboxes"].emplace_array();
   for (const Record& record : records) {
-    sandboxes.push_back(view(call, record));
+    sandboxes.push_back(view(call.node, record));
   }
   co_return co_await call.answer(200, std::move(page));
 }
@@ -174,7 +84,7 @@ Task<Result<>> list(Call& call) {
 Task<Result<>> describe(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   co_await call.node.sandboxes().check_alive(sandbox);
-  co_return co_await call.answer(200, view(call, sandbox->record));
+  co_return co_await call.answer(200, view(call.node, sandbox->record));
 }
 
 Task<Result<>> remove(Call& call) {
@@ -204,13 +114,9 @@ Task<Result<>> snapshot(Call& call) {
   DSEC_CO_CHECK(co_await call.read_body(form));
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   co_await call.node.sandboxes().check_alive(sandbox);
-  DSEC_CO_TRY(taken, co_await call.node.snapshots().take(sandbox, body.request, body.step));
+  const Step step = call.step(body.step);
+  DSEC_CO_TRY(taken, co_await call.node.snapshots().take(sandbox, body.request, step));
   co_return co_await call.answer(201, to_json(taken));
-}
-
-Task<Result<>> remove_job(Call& call) {
-  DSEC_CO_CHECK(co_await call.node.sandboxes().stop_job(call.parameters[0]));
-  co_return co_await call.answer_empty();
 }
 
 constexpr Route kRoutes[] = {
@@ -220,7 +126,6 @@ constexpr Route kRoutes[] = {
     {"DELETE", "/v1/sandboxes/{id}", remove, "Delete a sandbox"},
     {"POST", "/v1/sandboxes/{id}/snapshot", snapshot, "Store a sandbox's files as an image", 201,
      "Snapshot", form_of<SnapshotBody>},
-    {"DELETE", "/v1/jobs/{job}", remove_job, "Delete every sandbox of a job"},
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ class Allotments {
   // For a container that an earlier server started.
   void claim(uint32_t slot, const std::vector<uint32_t>& cpus);
   void give_back(uint32_t slot, const std::vector<uint32_t>& cpus);
+  void mark_cpus(const std::vector<uint32_t>& cpus, bool taken) { mark(UINT32_MAX, cpus, taken); }
 
  private:
   void mark(uint32_t slot, const std::vector<uint32_t>& cpus, bool taken);

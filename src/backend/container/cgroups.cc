@@ -348,7 +348,33 @@ Result<> CgroupTree::freeze(const std::string& name, Deadline deadline) const {
 }
 
 void CgroupTree::thaw(const std::string& name) const {
+  if (const Branch& memory = with(&Hierarchy::memory); memory.hierarchy.v2) {
+    std::ignore = write_setting(memory.root.get(), path_of(name, "memory.swap.max"), "0");
+  }
   std::ignore = write_setting(unified().root.get(), path_of(name, "cgroup.freeze"), "0");
+}
+
+uint64_t CgroupTree::reclaim(const std::string& name, const std::atomic<bool>& cancelled) const {
+  const Branch& memory = with(&Hierarchy::memory);
+  const int root = memory.root.get();
+  const auto used = [&] {
+    const char* file = memory.hierarchy.v2 ? "memory.current" : "memory.usage_in_bytes";
+    return read_number(root, path_of(name, file)).value_or(0);
+  };
+  const uint64_t before = used();
+  if (memory.hierarchy.v2) {
+    constexpr uint64_t kPiece = 64 * kMiB;
+    std::ignore = write_setting(root, path_of(name, "memory.swap.max"), "max");
+    // The write fails once the kernel finds less than it was asked for.
+    for (uint64_t asked = 0; asked <= before && !cancelled; asked += kPiece) {
+      if (!write_setting(root, path_of(name, "memory.reclaim"), cat(kPiece))) {
+        break;
+      }
+    }
+  } else {
+    std::ignore = write_setting(root, path_of(name, "memory.force_empty"), "0");
+  }
+  return before - std::min(before, used());
 }
 
 void CgroupTree::kill_everything() const {

@@ -54,6 +54,8 @@ class CgroupTree {
   // Blocks until every process has stopped.
   Result<> freeze(const std::string& name, Deadline deadline) const;
   void thaw(const std::string& name) const;
+  // It may use swap from then until the thaw.
+  uint64_t reclaim(const std::string& name, const std::atomic<bool>& cancelled) const;
 
   void kill_everything() const;
   Result<> remove_everything() const;

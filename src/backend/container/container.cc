@@ -1,11 +1,15 @@
 #include "backend/container/container.h"
 
 #include <linux/magic.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sched.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
 #include <csignal>
 #include <set>
+#include <thread>
 
 #include "os/file.h"
 #include "os/process.h"
@@ -22,6 +26,20 @@ bool is_on_overlay(int directory, const std::string& name) {
   struct statfs filesystem{};
   return file && fstatfs(file->get(), &filesystem) == 0 &&
          filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
+}
+
+Result<Fd> listen_on_loopback(int network, uint16_t port) {
+  DSEC_SYS(setns(network, CLONE_NEWNET), "enter the sandbox's network");
+  DSEC_TRY(listener,
+           own_fd(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+  const int on = 1;
+  setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  const sockaddr_in address{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+  DSEC_SYS(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
+           "take port ", port, " in the sandbox");
+  DSEC_SYS(listen(listener.get(), SOMAXCONN), "listen in the sandbox");
+  return std::move(listener);
 }
 
 }  // namespace
@@ -59,8 +77,7 @@ bool Container::alive() const {
   return reason == EMFILE || reason == ENFILE || reason == ENOMEM;
 }
 
-Result<FrozenFiles> Container::freeze() const {
-  DSEC_CHECK(host_.cgroups.freeze(name, after(30s)));
+Result<FrozenFiles> Container::open_files() const {
   DSEC_TRY(changes, open_directory(host_.live.get(), name + "/upper"));
   DSEC_TRY(root, open_directory(host_.proc.get(), cat(pid, "/root")));
   DSEC_TRY(map, read_file(host_.proc.get(), cat(pid, "/uid_map")));
@@ -71,6 +88,18 @@ Result<FrozenFiles> Container::freeze() const {
     return fail(Code::sandbox_lost, "the sandbox's agent has ended");
   }
   return FrozenFiles{std::move(changes), std::move(root), *first_id};
+}
+
+Result<Fd> Container::listen_inside(uint16_t port) const {
+  const auto network = open_at(host_.proc.get(), cat(pid, "/ns/net"), O_RDONLY);
+  if (!alive()) {
+    return fail(Code::sandbox_lost, "the sandbox's agent has ended");
+  }
+  DSEC_CHECK(network.map([](const Fd&) {}));
+  // A socket stays in the namespace where it was made, so the thread need not come back.
+  Result<Fd> listener;
+  std::jthread([&] { listener = listen_on_loopback(network->get(), port); }).join();
+  return listener;
 }
 
 Fd Container::kill() const {

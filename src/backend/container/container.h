@@ -32,8 +32,15 @@ class Container final : public Instance {
   bool has_hit_memory_limit() const override { return host_.cgroups.has_hit_memory_limit(name); }
   std::string reader_name() const override { return name; }
   bool has_processes() const override { return host_.cgroups.is_populated(name); }
-  Result<FrozenFiles> freeze() const override;
+  Result<> freeze(Duration patience) const override {
+    return host_.cgroups.freeze(name, after(patience));
+  }
   void thaw() const override { host_.cgroups.thaw(name); }
+  Result<FrozenFiles> open_files() const override;
+  uint64_t reclaim(const std::atomic<bool>& cancelled) const override {
+    return host_.cgroups.reclaim(name, cancelled);
+  }
+  Result<Fd> listen_inside(uint16_t port) const override;
   void kill_work() const override { host_.cgroups.kill_work(name); }
   uint64_t cpu_used_us() const override { return host_.cgroups.cpu_used_us(name); }
   std::optional<uint64_t> measure_disk() const override;
@@ -51,6 +58,7 @@ class Container final : public Instance {
   pid_t pid = 0;
   uint64_t start_time = 0;
   std::vector<uint32_t> cpus;
+  bool parked = false;
 
  private:
   uint64_t deleted_but_open_bytes() const;

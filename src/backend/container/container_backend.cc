@@ -95,6 +95,10 @@ class ContainerBackend final : public Backend {
     co_await cleaners_.run(free);
   }
 
+  void park(Instance& instance, bool parked) override {
+    factory_->park(static_cast<Container&>(instance), parked);
+  }
+
   std::shared_ptr<Instance> adopt(std::string_view handle) override {
     auto container = Container::from_handle(*host_, handle);
     if (!container || !container->alive()) {

@@ -85,8 +85,8 @@ Result<Blank> Factory::make_blank() {
 
 Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec) {
   Container& container = *blank.container;
-  DSEC_TRY(root, roots_->build(spec.layers, cat(kLiveFolder, "/", container.name),
-                               blank.user_namespace.get()));
+  DSEC_TRY(root,
+           roots_->build(spec, cat(kLiveFolder, "/", container.name), blank.user_namespace.get()));
   container.cpus = allotments_.take_cpus(spec.limits.cpu_cores);
   const protocol::Activate request{
       spec.env,         spec.workdir,  spec.user, spec.limits.memory_bytes, spec.limits.disk_bytes,
@@ -114,9 +114,14 @@ Result<std::shared_ptr<Container>> Factory::activate(Blank blank, const Instance
 }
 
 void Factory::adopt(Container& container) {
-  container.thaw();  // The last server may have died in a snapshot.
   container.cpus = cpus_of(container.pid);
   allotments_.claim(container.slot, container.cpus);
+}
+
+void Factory::park(Container& container, bool parked) {
+  if (std::exchange(container.parked, parked) != parked) {
+    allotments_.mark_cpus(container.cpus, !parked);
+  }
 }
 
 void Factory::free(const Container& container) {
@@ -125,7 +130,8 @@ void Factory::free(const Container& container) {
     log_warning("container ", container.name, " was not freed: ", freed.error().message);
     return;
   }
-  allotments_.give_back(container.slot, container.cpus);
+  allotments_.give_back(container.slot,
+                        container.parked ? std::vector<uint32_t>() : container.cpus);
 }
 
 }  // namespace dsec::container

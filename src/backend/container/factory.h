@@ -32,6 +32,7 @@ class Factory {
   RootBuilder& roots() { return *roots_; }
 
   void adopt(Container& container);
+  void park(Container& container, bool parked);
   void free(const Container& container);
 
  private:

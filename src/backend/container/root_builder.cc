@@ -185,12 +185,16 @@ Result<KeptLayers> RootBuilder::keep_only(const std::set<std::string>& names) {
   return kept;
 }
 
-Result<Fd> RootBuilder::build(const std::vector<std::string>& layers, const std::string& folder,
+Result<Fd> RootBuilder::build(const InstanceSpec& spec, const std::string& folder,
                               int user_namespace) {
   DSEC_CHECK(prepare_thread());
-  std::vector<std::string> sources = {cat(protocol::kKeptState, "/", kSkeleton)};
+  std::vector<std::string> layers = spec.layers;
+  layers.push_back(kSkeleton);
+  layers.insert(layers.end(), spec.changes.begin(), spec.changes.end());
+  std::vector<std::string> sources;
   for (const std::string_view layer : distinct_from_top(layers)) {
-    sources.push_back(mount_point_of(layer));
+    sources.push_back(layer == kSkeleton ? cat(protocol::kKeptState, "/", kSkeleton)
+                                         : mount_point_of(layer));
   }
 
   // Before Linux 6.15 a lower layer must be attached somewhere. They all hang from one mount,

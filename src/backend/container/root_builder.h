@@ -23,8 +23,7 @@ class RootBuilder {
 
   // Gives a detached overlay whose changes go to `folder`, a path under the state directory.
   // The thread must call tidy() before it builds again or the container's folder is removed.
-  Result<Fd> build(const std::vector<std::string>& layers, const std::string& folder,
-                   int user_namespace);
+  Result<Fd> build(const InstanceSpec& spec, const std::string& folder, int user_namespace);
 
   // Drops the thread's scratch mounts. It waits for RCU, so it is apart from build().
   static void tidy();

@@ -6,7 +6,7 @@
 
 #include "base/scope_exit.h"
 #include "store/attempts.h"
-#include "store/s3/curl_library.h"
+#include "store/curl_library.h"
 
 namespace dsec::store {
 namespace {

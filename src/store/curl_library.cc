@@ -1,4 +1,4 @@
-#include "store/s3/curl_library.h"
+#include "store/curl_library.h"
 
 #include <dlfcn.h>
 
@@ -26,9 +26,18 @@ Result<CurlLibrary> load() {
                         find(library, "curl_easy_perform", curl.easy_perform) &&
                         find(library, "curl_easy_strerror", curl.easy_strerror) &&
                         find(library, "curl_slist_append", curl.slist_append) &&
-                        find(library, "curl_slist_free_all", curl.slist_free_all);
+                        find(library, "curl_slist_free_all", curl.slist_free_all) &&
+                        find(library, "curl_easy_getinfo", curl.easy_getinfo) &&
+                        find(library, "curl_multi_init", curl.multi_init) &&
+                        find(library, "curl_multi_cleanup", curl.multi_cleanup) &&
+                        find(library, "curl_multi_add_handle", curl.multi_add_handle) &&
+                        find(library, "curl_multi_remove_handle", curl.multi_remove_handle) &&
+                        find(library, "curl_multi_perform", curl.multi_perform) &&
+                        find(library, "curl_multi_poll", curl.multi_poll) &&
+                        find(library, "curl_multi_wakeup", curl.multi_wakeup) &&
+                        find(library, "curl_multi_info_read", curl.multi_info_read);
   if (!is_whole) {
-    return fail_as(ENOTSUP, "S3 needs libcurl (apt-get install libcurl4): ", dlerror());
+    return fail_as(ENOTSUP, "this needs libcurl (apt-get install libcurl4): ", dlerror());
   }
   if (const CURLcode code = global_init(CURL_GLOBAL_DEFAULT); code != CURLE_OK) {
     return fail_as(ENOTSUP, "start libcurl: ", curl.easy_strerror(code));

@@ -1,0 +1,87 @@
+#include "api/dispatch.h"
+
+#include <boost/json/serialize.hpp>
+
+#include "api/v1/answers.h"
+#include "api/v1/routes.h"
+#include "base/crypto.h"
+#include "base/log.h"
+
+namespace dsec::api {
+namespace {
+
+// The path's parameters, if it fits the pattern.
+std::optional<std::vector<std::string>> match(std::string_view pattern,
+                                              const std::vector<std::string>& segments) {
+  std::vector<std::string> parameters;
+  for (const std::string& segment : segments) {
+    if (pattern.empty()) {
+      return std::nullopt;
+    }
+    const std::string_view part = pattern.substr(1, pattern.find('/', 1) - 1);
+    pattern.remove_prefix(part.size() + 1);
+    if (part.starts_with('{') && !segment.empty()) {
+      parameters.push_back(segment);
+    } else if (part != segment) {
+      return std::nullopt;
+    }
+  }
+  return pattern.empty() ? std::optional(std::move(parameters)) : std::nullopt;
+}
+
+}  // namespace
+
+bool is_at(const http::Exchange& exchange, std::string_view pattern) {
+  return match(pattern, exchange.segments()).has_value();
+}
+
+Result<> authenticate(std::string_view header, std::string_view api_key) {
+  constexpr std::string_view kScheme = "Bearer ";
+  if (!http::equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) {
+    return fail(Code::unauthenticated,
+                "send \"Authorization: Bearer KEY\"; \"dsec env\" prints the key");
+  }
+  if (!same_secret(trim(header.substr(kScheme.size())), api_key)) {
+    return fail(Code::unauthenticated, "the API key is not this server's; \"dsec env\" prints it");
+  }
+  return {};
+}
+
+Task<Result<>> dispatch(Call& call) {
+  const http::Exchange& exchange = call.exchange;
+  std::string methods;
+  for (const Route& route : v1::routes()) {
+    auto parameters = match(route.path, exchange.segments());
+    if (parameters && route.method == exchange.method()) {
+      call.parameters = std::move(*parameters);
+      DSEC_CO_CHECK(route.query == nullptr ? call.read_query({}) : ok());
+      co_return co_await route.handle(call);
+    }
+    if (parameters) {
+      methods += cat(methods.empty() ? "" : ", ", route.method);
+    }
+  }
+  std::string path;
+  for (const std::string& segment : exchange.segments()) {
+    path += "/" + segment;
+  }
+  if (methods.empty()) {
+    co_return fail(Code::not_found, "no route ", quote(path), "; see /openapi.json");
+  }
+  co_return fail(Code::method_not_allowed, quote(path), " takes ", methods, ", not ",
+                 quote(exchange.method()));
+}
+
+std::pair<http::Head, std::string> render_error(const Error& error) {
+  http::Head head = head_of(traits(error.code).http_status, kJson, false);
+  if (head.status == 503 || head.status == 429) {
+    head.headers.emplace_back("Retry-After", "1");
+  } else if (head.status == 401) {
+    head.headers.emplace_back("WWW-Authenticate", "Bearer");
+  } else if (head.status == 500) {
+    log_warning("a request failed: ", error.message);
+  }
+  return {head, json::serialize(v1::to_json(error))};
+}
+
+}  // namespace dsec::api

@@ -1,0 +1,16 @@
+// What every listener does with a request: check its key, find its route, and render a failure.
+#pragma once
+
+#include "api/route.h"
+
+namespace dsec::api {
+
+bool is_at(const http::Exchange& exchange, std::string_view pattern);
+
+Result<> authenticate(std::string_view header, std::string_view api_key);
+
+Task<Result<>> dispatch(Call& call);
+
+std::pair<http::Head, std::string> render_error(const Error& error);
+
+}  // namespace dsec::api

@@ -1,0 +1,105 @@
+#include "api/gateway.h"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
+#include "api/dispatch.h"
+#include "api/json_text.h"
+
+namespace dsec::api {
+namespace {
+
+constexpr std::string_view kModelPaths[] = {"/chat/completions", "/completions"};
+constexpr std::string_view kSandboxParts[] = {"commands", "processes", "files", "folders", "memos"};
+
+bool is_allowed(const http::Exchange& exchange, const Rollout& rollout) {
+  const std::vector<std::string>& path = exchange.segments();
+  if (path.size() < 3 || path[0] != "v1" || path[1] != "sandboxes" ||
+      path[2] != rollout.sandbox->record.id) {
+    return false;
+  }
+  return path.size() == 3 ? exchange.method() == "GET"
+                          : std::ranges::count(kSandboxParts, path[3]) > 0;
+}
+
+// Both are known to be objects.
+std::string with_fields(const std::string& body, const std::string& extra) {
+  json::parse_options options;
+  options.max_depth = kDeepestJsonText;
+  json::value merged = json::parse(body, {}, options);
+  const json::value more = json::parse(extra, {}, options);
+  for (const auto& [name, value] : more.as_object()) {
+    merged.as_object()[name] = value;
+  }
+  return json::serialize(merged);
+}
+
+Task<Result<>> call_model(Call& call, RolloutPtr rollout, std::string_view path) {
+  const Step step{std::string(call.exchange.header("Idempotency-Key"))};
+  if (step.name.size() > 256) {
+    co_return fail(Code::invalid_request, "the header Idempotency-Key may be 256 bytes long");
+  }
+  DSEC_CO_TRY(body, co_await call.exchange.read_all(kLargestBody));
+  if (!is_json_object(body)) {
+    co_return fail(Code::invalid_request, "the body must be a JSON object");
+  }
+  const ModelRequest request{std::string(path), std::move(body)};
+  const ModelCalls::Extend extend = with_fields;
+  const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
+  ModelCalls& calls = call.node.model_calls();
+  const auto reply = co_await calls.call(rollout, request, step, extend, abandoned);
+  if (reply && reply->value.status >= 500) {
+    rollout->disturbance = {Code::internal, cat("the model answered ", reply->value.status)};
+  }
+  spawn(calls.resume_pair(rollout));
+  if (!reply) {
+    co_return Failure(reply.error());
+  }
+  const ModelReply& answer = reply->value;
+  http::Head head =
+      head_of(answer.status, answer.is_stream ? "text/event-stream" : kJson, reply->replayed);
+  head.headers.emplace_back("Dsec-Policy-Version", answer.policy_version);
+  co_return co_await call.exchange.respond(head, answer.body);
+}
+
+Task<Result<>> route(Call& call, RolloutPtr rollout) {
+  DSEC_CO_CHECK(authenticate(call.exchange.header("Authorization"), rollout->worker_key));
+  for (const std::string_view path : kModelPaths) {
+    if (call.exchange.method() == "POST" && is_at(call.exchange, cat("/v1", path))) {
+      co_return co_await call_model(call, rollout, path);
+    }
+  }
+  if (!is_allowed(call.exchange, *rollout)) {
+    co_return fail(Code::forbidden, "a worker's key reaches only its model, and the commands, ",
+                   "processes, files, folders and memos of sandbox ", rollout->sandbox->record.id);
+  }
+  co_return co_await dispatch(call);
+}
+
+Task<Result<>> handle(Node& node, RolloutPtr rollout, http::Exchange& exchange) {
+  Call call{node, exchange};
+  const auto handled = co_await route(call, rollout);
+  const std::optional<Error> error = handled ? call.reported : handled.error();
+  // A program that hangs up makes a write fail, and must not make its own rollout void by that.
+  if (error && traits(error->code).platform_fault && error->os_error == 0 &&
+      !exchange.client_gone()) {
+    co_await node.hosting().report(rollout, *error);
+  }
+  co_return handled;
+}
+
+}  // namespace
+
+std::shared_ptr<void> open_gateway(Node& node, Fd listener, RolloutPtr rollout) {
+  // A paused program may stand still for long, in the middle of anything.
+  constexpr Duration kPatience = 30 * 24h;
+  const http::Limits limits{kPatience, kPatience, kPatience, kPatience, 1s, 64};
+  std::shared_ptr<http::Server> server = http::Server::adopt(std::move(listener), limits);
+  const auto handler = [&node, rollout = std::move(rollout)](http::Exchange& exchange) {
+    return handle(node, rollout, exchange);
+  };
+  spawn(server->serve({handler, render_error}));
+  return server;
+}
+
+}  // namespace dsec::api

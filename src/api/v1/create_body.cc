@@ -1,0 +1,78 @@
+#include "api/v1/create_body.h"
+
+#include <cmath>
+
+#include "image/bounds.h"
+
+namespace dsec::api::v1 {
+
+constexpr size_t kMostLabels = 64;
+
+Form CreateBody::form() {
+  return {
+      {"image", &image, "NAME or NAME@DIGEST.", kImageName, kRequired},
+      {"layers", &layers, "Names, stacked on the image in order.", {0, 64 * kKiB}},
+      {.name = "backend",
+       .target = &backend,
+       .help = "The kind of sandbox.",
+       .one_of = "container"},
+      {"memory_limit_mb", &limits.memory_limit_mb, "The hard limit.", kMemoryRange},
+      {"memory_request_mb", &memory_request_mb, "What admission reserves.", {0, kMemoryRange.most}},
+      {"cpu_cores_limit", &limits.cpu_cores_limit, "May be a fraction.", kCpuRange},
+      {"disk_limit_mb", &limits.disk_limit_mb, "For changed files.", kDiskRange},
+      {"pids_limit", &limits.pids_limit, "Processes and threads.", kPidsRange},
+      {"ttl_running_stop", &limits.ttl_running_stop, "Idle seconds; 0 is never.", kTtlRange},
+      {"ttl_paused_stop", &limits.ttl_paused_stop, "Paused seconds; 0 is never.", kTtlRange},
+      {"wait_s", &wait_s, "How long to wait for room, or for the image.", {0, 86400}},
+      {"env", &env, "Added to the image's ENV.", kEnvSize},
+      {"workdir", &workdir, "Overrides the image's WORKDIR. Absolute.", kPath},
+      {"init_user", &init_user, "Overrides the image's USER.", kName},
+      {"network_rules", &network_rules, "No rule opens anything so far.", {0, 64 * kKiB}},
+      {.name = "qos", .target = &qos, .help = "The CPU class.", .one_of = "latency batch"},
+      {"job", &job, "For acting on many at once.", kName},
+      {"labels", &labels, "Up to 64, for finding it.", {0, 16 * kKiB}},
+      {"key", &key, "Get or create: one sandbox for each job and key.", kName},
+  };
+}
+
+uint64_t in_thousandths(double number) {
+  return static_cast<uint64_t>(std::ceil(number * 1000 - 1e-6));
+}
+
+Result<CreateRequest> translate(const CreateBody& body) {
+  const Defaults& limits = body.limits;
+  if (body.memory_request_mb > limits.memory_limit_mb) {
+    return fail(Code::invalid_request, "\"memory_request_mb\" must be at most memory_limit_mb, ",
+                limits.memory_limit_mb);
+  }
+  if (!body.workdir.empty() && !body.workdir.starts_with('/')) {
+    return fail(Code::invalid_request, "\"workdir\" must be an absolute path");
+  }
+  if (body.labels.size() > kMostLabels) {
+    return fail(Code::invalid_request, "\"labels\" may have ", kMostLabels, " entries");
+  }
+  if (body.layers.size() >= image::kMaxLayers) {
+    return fail(Code::too_large, "\"layers\" may have ", image::kMaxLayers - 1, " entries");
+  }
+  Description description{
+      .shape = {body.image, as_entries(body.env), body.workdir, body.init_user,
+                static_cast<uint64_t>(limits.memory_limit_mb),
+                static_cast<uint64_t>(body.memory_request_mb),
+                in_thousandths(limits.cpu_cores_limit), static_cast<uint64_t>(limits.disk_limit_mb),
+                static_cast<uint64_t>(limits.pids_limit), body.layers},
+      .backend = body.backend,
+      .labels = as_entries(body.labels),
+      .qos = body.qos == "batch" ? Qos::batch : Qos::latency,
+      .idle_ttl_ms = in_thousandths(limits.ttl_running_stop),
+      .paused_ttl_ms = in_thousandths(limits.ttl_paused_stop),
+  };
+  for (const auto& [rule, allowed] : body.network_rules) {
+    if (allowed && description.warnings.empty()) {
+      description.warnings.push_back(cat("network rule ", quote(rule), " opens nothing: in this ",
+                                         "version a sandbox has only its own loopback"));
+    }
+  }
+  return CreateRequest{std::move(description), body.job, body.key, from_seconds(body.wait_s)};
+}
+
+}  // namespace dsec::api::v1

@@ -1,0 +1,32 @@
+// The fields of a create.
+#pragma once
+
+#include "api/v1/routes.h"
+
+namespace dsec::api::v1 {
+
+struct CreateBody {
+  Defaults limits;
+  std::string image;
+  std::vector<std::string> layers;
+  std::string backend = "container";
+  int64_t memory_request_mb = 0;
+  double wait_s = 120;
+  std::map<std::string, std::string> env;
+  std::string workdir;
+  std::string init_user;
+  std::map<std::string, bool> network_rules;
+  std::string qos = "latency";
+  std::string job;
+  std::map<std::string, std::string> labels;
+  std::string key;
+
+  Form form();
+};
+
+Result<CreateRequest> translate(const CreateBody& body);
+
+// Rounded up, so that no small limit becomes none.
+uint64_t in_thousandths(double number);
+
+}  // namespace dsec::api::v1

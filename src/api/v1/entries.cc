@@ -1,0 +1,267 @@
+#include "api/v1/entries.h"
+
+#include <boost/json/serialize.hpp>
+#include <boost/json/value.hpp>
+
+#include "api/json_text.h"
+#include "api/v1/answers.h"
+#include "base/crypto.h"
+
+namespace dsec::api::v1 {
+namespace {
+
+using trajectory::Kind;
+
+// The record's hash has been checked, so it is as it was written.
+template <class Message>
+Message decoded(std::string_view bytes) {
+  Message message;
+  wire::decode_fields(bytes, message);
+  return message;
+}
+
+// An object without the fields that are false, empty or null.
+std::string sparse(const json::object& all) {
+  json::object kept;
+  for (const auto& [name, value] : all) {
+    const bool is_blank = value.is_null() || value == false || value == "" ||
+                          value == json::array() || value == json::object();
+    if (!is_blank) {
+      kept[name] = value;
+    }
+  }
+  return json::serialize(kept);
+}
+
+json::value unless(bool is_default, json::value value) {
+  return is_default ? json::value() : std::move(value);
+}
+
+std::string create_body(const Creation& creation) {
+  const Description& description = creation.description;
+  const Shape& shape = description.shape;
+  const std::vector<std::string>& names = description.pinned;
+  return sparse(
+      {{"image", text(names.at(0))},
+       {"layers", list_of({names.begin() + 1, names.end()})},
+       {"backend", text(description.backend)},
+       {"memory_limit_mb", shape.memory_limit_mb},
+       {"memory_request_mb", unless(shape.memory_request_mb == 0, shape.memory_request_mb)},
+       {"cpu_cores_limit", thousandths(shape.cpu_millis)},
+       {"disk_limit_mb", shape.disk_limit_mb},
+       {"pids_limit", shape.pids_limit},
+       {"ttl_running_stop", thousandths(description.idle_ttl_ms)},
+       {"ttl_paused_stop", thousandths(description.paused_ttl_ms)},
+       {"env", pairs_of(shape.env)},
+       {"workdir", text(shape.workdir)},
+       {"init_user", text(shape.user)},
+       {"qos", description.qos == Qos::batch ? "batch" : "latency"},
+       {"job", text(creation.job)},
+       {"labels", pairs_of(description.labels)}});
+}
+
+std::string program_body(const protocol::Program& program, json::object fields) {
+  fields["login"] = program.login;
+  fields["merge_stderr"] = program.merge_stderr;
+  fields["env"] = pairs_of(program.env);
+  fields["cwd"] = text(program.cwd);
+  fields["user"] = text(program.user);
+  // An empty command is one, too.
+  const std::string first = program.argv.empty()
+                                ? R"("command":)" + json::serialize(text(program.command))
+                                : R"("argv":)" + json::serialize(list_of(program.argv));
+  const std::string rest = sparse(fields).substr(1);
+  return cat('{', first, rest == "}" ? "" : ",", rest);
+}
+
+std::string command_body(const protocol::Run& run) {
+  const bool is_text = is_utf8(run.input);
+  return program_body(
+      run.program,
+      {{is_text ? "stdin" : "stdin_base64", text(is_text ? run.input : to_base64(run.input))},
+       {"shell", text(run.shell)},
+       {"timeout_s", unless(run.timeout_ms == 600'000, thousandths(run.timeout_ms))},
+       {"max_output_bytes", unless(run.max_output_bytes == kMiB, run.max_output_bytes)}});
+}
+
+std::string start_body(const protocol::Start& start) {
+  const json::object screen{{"rows", start.rows}, {"cols", start.columns}};
+  return program_body(start.program,
+                      {{"timeout_s", unless(start.timeout_ms == 0, thousandths(start.timeout_ms))},
+                       {"keep_output", start.keep_output},
+                       {"terminal", unless(start.rows == 0, screen)}});
+}
+
+std::string transfer_query(const protocol::Transfer& transfer) {
+  char octal[8] = {};
+  std::to_chars(octal, octal + sizeof octal - 1, transfer.mode, 8);
+  return sparse({{"path", text(transfer.path)},
+                 {"user", text(transfer.user)},
+                 {"mode", unless(!transfer.has_mode, octal)}});
+}
+
+std::string request_text(Kind kind, std::string_view bytes) {
+  switch (kind) {
+    case Kind::create:
+      return create_body(decoded<Creation>(bytes));
+    case Kind::command:
+      return command_body(decoded<protocol::Run>(bytes));
+    case Kind::start:
+      return start_body(decoded<protocol::Start>(bytes));
+    case Kind::input: {
+      const auto input = decoded<protocol::Input>(bytes);
+      return json::serialize(json::object{{"process", input.process},
+                                          {"data_base64", to_base64(input.bytes)},
+                                          {"close", input.close}});
+    }
+    case Kind::signal: {
+      const auto signal = decoded<protocol::Signal>(bytes);
+      return sparse({{"process", signal.process}, {"signal", signal.number}});
+    }
+    case Kind::resize: {
+      const auto size = decoded<protocol::Resize>(bytes);
+      return sparse({{"process", size.process}, {"rows", size.rows}, {"cols", size.columns}});
+    }
+    case Kind::kill:
+      return cat(R"({"process":)", decoded<protocol::Kill>(bytes).process, '}');
+    case Kind::transfer:
+      return transfer_query(decoded<protocol::Transfer>(bytes));
+    case Kind::memo: {
+      const auto memo = decoded<trajectory::Memo>(bytes);
+      return cat(R"({"name":)", json::serialize(text(memo.name)),
+                 memo.input.empty() ? "" : R"(,"input":)" + embedded(memo.input), '}');
+    }
+    case Kind::model: {
+      const auto call = decoded<ModelRequest>(bytes);
+      return cat(R"({"path":"/v1)", call.path, R"(","body":)", embedded(call.body), '}');
+    }
+    case Kind::snapshot: {
+      const auto snapshot = decoded<SnapshotRequest>(bytes);
+      return sparse({{"name", text(snapshot.name)},
+                     {"replace", snapshot.replace},
+                     {"exclude", list_of(snapshot.exclude)},
+                     {"keep_traces", snapshot.keep_traces}});
+    }
+    case Kind::fork: {
+      const auto fork = decoded<ForkRequest>(bytes);
+      return sparse({{"count", fork.count}, {"checkpoint", text(fork.checkpoint)}});
+    }
+    case Kind::checkpoint:
+      return R"({"name":)" + json::serialize(text(bytes)) + '}';
+    case Kind::rollback:
+      return R"({"checkpoint":)" + json::serialize(text(bytes)) + '}';
+    default:
+      return R"({"reason":)" + json::serialize(text(bytes)) + '}';
+  }
+}
+
+// Server-sent events, as a list of their data.
+std::string chunks_of(std::string_view stream) {
+  constexpr std::string_view kData = "data:";
+  std::string list;
+  for (const std::string_view line : split(stream, '\n')) {
+    const std::string_view data = line.starts_with(kData) ? trim(line.substr(kData.size())) : "";
+    if (!data.empty() && data != "[DONE]") {
+      list += cat(list.empty() ? "" : ",", embedded(data));
+    }
+  }
+  return cat('[', list, ']');
+}
+
+std::string model_result(const ModelReply& reply) {
+  return cat(R"({"status":)", reply.status, R"(,"policy_version":)",
+             json::serialize(unless(reply.policy_version.empty(), text(reply.policy_version))),
+             R"(,"response":)", reply.is_stream ? chunks_of(reply.body) : embedded(reply.body),
+             '}');
+}
+
+json::object result_of(const trajectory::Entry& entry, std::string_view bytes) {
+  json::object result;
+  switch (entry.intent.kind) {
+    case Kind::create: {
+      const Description made = decoded<Creation>(entry.intent.request).description;
+      return {{"image_digest", text(made.image_digest)},
+              {"layer_digests", list_of(made.layer_digests)},
+              {"forked_from", unless(made.forked_from.empty(), text(made.forked_from))}};
+    }
+    case Kind::command:
+      return to_json(Stepped<protocol::Finished>{decoded<protocol::Finished>(bytes), entry.index});
+    case Kind::start:
+      return to_json(decoded<protocol::ProcessState>(bytes));
+    case Kind::transfer: {
+      const auto content = decoded<trajectory::Content>(bytes);
+      result = {{"size_bytes", content.size}, {"sha256", content.sha256}, {"kept", content.kept}};
+      if (content.kept && !content.is_in_file()) {
+        result["content_base64"] = to_base64(content.bytes);
+      }
+      break;
+    }
+    case Kind::snapshot:
+      result = to_json(Stepped<Snapshot>{decoded<Snapshot>(bytes)});
+      result.erase("replayed");
+      break;
+    case Kind::checkpoint:
+      result["size_bytes"] = decoded<Checkpointed>(bytes).size_bytes;
+      break;
+    case Kind::fork:
+      result["sandboxes"] = list_of(decoded<Forked>(bytes).ids);
+      break;
+    default:
+      break;
+  }
+  return result;
+}
+
+std::string result_text(const trajectory::Entry& entry) {
+  if (!entry.conclusion) {
+    return "null";
+  }
+  const std::string& bytes = entry.conclusion->bytes;
+  if (entry.conclusion->verdict != trajectory::Verdict::succeeded) {
+    return json::serialize(to_json(trajectory::error_of(*entry.conclusion)));
+  }
+  if (entry.intent.kind == Kind::memo) {
+    return cat(R"({"value":)", embedded(bytes), '}');
+  }
+  return entry.intent.kind == Kind::model ? model_result(decoded<ModelReply>(bytes))
+                                          : json::serialize(result_of(entry, bytes));
+}
+
+std::string name_of(Kind kind, std::string_view request) {
+  constexpr std::string_view kNames[] = {
+      "create", "command",  "start",      "input",    "signal", "resize", "kill",   "",    "memo",
+      "model",  "snapshot", "checkpoint", "rollback", "fork",   "pause",  "resume", "stop"};
+  static_assert(std::size(kNames) == static_cast<size_t>(Kind::stop) + 1);
+  if (kind != Kind::transfer) {
+    return std::string(kind <= Kind::stop ? kNames[static_cast<size_t>(kind)] : "");
+  }
+  const auto transfer = decoded<protocol::Transfer>(request);
+  return cat(transfer.upload ? "write_" : "read_", transfer.folder ? "folder" : "file");
+}
+
+}  // namespace
+
+Result<> append_entry(std::string_view sandbox_id, const trajectory::Entry& entry,
+                      std::string& lines) {
+  const trajectory::Intent& intent = entry.intent;
+  if (intent.kind > Kind::stop) {
+    return fail(Code::unsupported, "entry ", entry.index,
+                " was written by a newer dsec; upgrade dsec");
+  }
+  const json::object head{{"sandbox", sandbox_id},
+                          {"index", entry.index},
+                          {"step", unless(intent.step.empty(), text(intent.step))},
+                          {"kind", name_of(intent.kind, intent.request)},
+                          {"at", timestamp(static_cast<int64_t>(intent.at_ms))}};
+  lines += json::serialize(head);
+  lines.back() = ',';
+  lines += cat(R"("request":)", request_text(intent.kind, intent.request), R"(,"result":)",
+               result_text(entry), R"(,"hash":")", to_hex(entry.hash), "\"}\n");
+  return {};
+}
+
+std::string describe_request(Kind kind, std::string_view request) {
+  return cat(name_of(kind, request), ' ', request_text(kind, request));
+}
+
+}  // namespace dsec::api::v1

@@ -1,0 +1,227 @@
+#include "node/hosted/driver.h"
+
+#include "base/crypto.h"
+#include "base/scope_exit.h"
+
+namespace dsec {
+namespace {
+
+constexpr std::string_view kResultPath = "/tmp/dsec-result";
+constexpr size_t kLargestResult = 16 * kMiB;
+
+Step step_named(std::string name) { return {.name = std::move(name), .in_rollout = true}; }
+
+Failure job_deleted() {
+  return fail(Code::sandbox_stopped, "its job was deleted before it started");
+}
+
+// Work would resume a worker that someone has paused, so each attempt waits for that to end.
+Task<Result<>> persist(SandboxPtr worker, const std::function<Task<Result<>>()>& attempt) {
+  while (true) {
+    while (worker->paused()) {
+      co_await sleep_for(250ms);
+    }
+    const auto done = co_await attempt();
+    if (done || !traits(done.error().code).retryable || done.error().executed == Executed::yes ||
+        !worker->live()) {
+      co_return done;
+    }
+    co_await sleep_for(1s);
+  }
+}
+
+std::vector<std::string> variables_of(const Rollout& rollout) {
+  const std::string url = cat("http://127.0.0.1:", kGatewayPort);
+  return {"DSEC_URL=" + url,
+          "DSEC_API_KEY=" + rollout.worker_key,
+          "DSEC_SANDBOX_ID=" + rollout.sandbox->record.id,
+          "DSEC_ROLLOUT_KEY=" + rollout.record.key,
+          cat("DSEC_RESULT=", kResultPath),
+          "OPENAI_BASE_URL=" + url + "/v1",
+          "OPENAI_API_KEY=" + rollout.worker_key};
+}
+
+// Why the program's result is not to be trusted.
+std::optional<Error> fault_in(const Rollout& rollout, const protocol::Finished& program) {
+  const RolloutStatus& reported = rollout.record.status;
+  if (reported.failed) {
+    return Error{reported.error.code, reported.error.message, Executed::yes};
+  }
+  // Its own stop, by a driver that a crash cut short, has the reason "deleted".
+  const Error gone = rollout.sandbox->gone(Executed::yes);
+  if (!rollout.sandbox->live() && gone.code == Code::sandbox_lost) {
+    return gone;
+  }
+  if (program.exit_code != 0 && rollout.disturbance) {
+    return Error{Code::step_interrupted,
+                 cat("the program failed with exit code ", program.exit_code,
+                     " after a fault of the platform: ", rollout.disturbance->message),
+                 Executed::yes};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Driver::Driver(Parts parts, uint64_t max_sandboxes, std::string api_key)
+    : parts_(parts),
+      table_(parts.store.database()),
+      api_key_(std::move(api_key)),
+      most_starting_(std::clamp<uint64_t>(max_sandboxes / 4, 1, 16)) {}
+
+Task<Result<>> Driver::check_images(const Submission& submission) {
+  std::vector<std::string> references;
+  for (const Description* description : {&submission.sandbox, &submission.worker}) {
+    references.push_back(description->shape.image);
+    std::ranges::copy(description->shape.layers, std::back_inserter(references));
+  }
+  const auto images = co_await parts_.images.resolve(references, Clock::now());
+  co_return images || traits(images.error().code).platform_fault ? ok() : Failure(images.error());
+}
+
+Task<RolloutStatus> Driver::drive(RolloutPtr rollout) {
+  const RolloutRecord& record = rollout->record;
+  const std::string seed = cat(api_key_, ' ', record.serial, ' ', record.fingerprint);
+  rollout->worker_key = "e2b_" + sha256_hex(seed).substr(0, 40);
+  auto submission = co_await set_up(rollout);
+  RolloutStatus status{record.status.sandbox_id, record.status.worker_id};
+  Result<> ran = submission.map([](const Submission&) {});
+  if (ran) {
+    ran = co_await run(rollout, *submission, status);
+  }
+  if (rollout->worker) {
+    co_await parts_.sandboxes.stop(rollout->worker, StopReason::deleted);
+  }
+  if (rollout->sandbox && !(submission && submission->keep_sandbox)) {
+    co_await parts_.sandboxes.stop(rollout->sandbox, StopReason::deleted);
+  }
+  if (!ran) {
+    status = {status.sandbox_id, status.worker_id, true, protocol::failed(ran.error())};
+  }
+  const trajectory::Secrets secrets{api_key_, rollout->worker_key};
+  for (std::string* text : {&status.program.out, &status.program.err, &status.result}) {
+    secrets.hide(*text);
+  }
+  co_return status;
+}
+
+Task<Result<Submission>> Driver::set_up(RolloutPtr rollout) {
+  RolloutRecord& record = rollout->record;
+  const Gate::Obstacle crowd = [&] {
+    return starting_ < most_starting_ ? "" : "others are starting";
+  };
+  const Abandoned cancelled = [&] { return rollout->cancelled; };
+  if (record.status.worker_id.empty()) {
+    if (const auto passed = co_await turn_.pass(crowd, kNever, cancelled); !passed) {
+      co_return job_deleted();
+    }
+  }
+  ++starting_;
+  const ScopeExit leave([&] {
+    --starting_;
+    turn_.poke();
+  });
+  const auto load = [&] { return table_.submission(record.serial); };
+  DSEC_CO_TRY(submission, co_await parts_.store.run(load));
+  DSEC_CO_TRY(sandbox, co_await create(rollout, submission.sandbox, false));
+  rollout->sandbox = sandbox;
+  const Busy busy(sandbox);
+  DSEC_CO_TRY(worker, co_await create(rollout, submission.worker, true));
+  rollout->worker = worker;
+  record.status.sandbox_id = sandbox->record.id;
+  record.status.worker_id = worker->record.id;
+  const auto write = [&] { return table_.update(record); };
+  DSEC_CO_CHECK(co_await parts_.store.run(write));
+  co_return std::move(submission);
+}
+
+// A full node is waited for as long as it takes, and a store for a while.
+Task<Result<SandboxPtr>> Driver::create(RolloutPtr rollout, const Description& description,
+                                        bool is_worker) {
+  const RolloutRecord& record = rollout->record;
+  const CreateRequest request{description, record.job, record.key + (is_worker ? "/worker" : ""),
+                              10min};
+  const Abandoned cancelled = [&] { return rollout->cancelled; };
+  const Deadline latest = after(10min);
+  while (!rollout->cancelled) {
+    const auto created = co_await parts_.sandboxes.create(request, cancelled);
+    if (created) {
+      created->sandbox->secret = rollout->worker_key;
+      co_return created->sandbox;
+    }
+    const Code code = created.error().code;
+    if (!traits(code).retryable || (code == Code::store_unavailable && Clock::now() > latest)) {
+      co_return Failure(created.error());
+    }
+    co_await sleep_for(1s);
+  }
+  co_return job_deleted();
+}
+
+Task<Result<>> Driver::run(RolloutPtr rollout, Submission& submission, RolloutStatus& status) {
+  const SandboxPtr worker = rollout->worker;
+  const Busy thinking(rollout->sandbox);
+  const Busy working(worker);
+  std::shared_ptr<void> gateway;
+  if (const auto instance = worker->instance) {
+    const auto listen = [&] { return instance->listen_inside(kGatewayPort); };
+    DSEC_CO_TRY(listener, co_await listeners_.run(listen));
+    gateway = open_gateway_(std::move(listener), rollout);
+  }
+  // The call that it was paused for has died with the last server, and must be made again.
+  co_await parts_.pauses.resume(worker, Cause::model, true);
+
+  for (const WorkerFile& file : std::exchange(submission.files, {})) {
+    const protocol::Transfer request{
+        .upload = true, .path = file.path, .user = submission.program.user};
+    const Step step = step_named("file " + sha256_hex(file.path).substr(0, 16));
+    std::string_view rest;
+    const PieceSource text = [&]() -> Task<Result<std::string_view>> {
+      co_return std::exchange(rest, "");
+    };
+    const std::function<Task<Result<>>()> write = [&]() -> Task<Result<>> {
+      rest = file.text;
+      co_return (co_await parts_.transfers.upload(worker, request, step, text)).map([](bool) {});
+    };
+    DSEC_CO_CHECK(co_await persist(worker, write));
+  }
+
+  protocol::Run request{
+      .program = submission.program, .timeout_ms = submission.timeout_ms, .max_output_bytes = kMiB};
+  std::ranges::move(variables_of(*rollout), std::back_inserter(request.program.env));
+  const Step step = step_named("program");
+  const std::function<Task<Result<>>()> execute = [&]() -> Task<Result<>> {
+    DSEC_CO_TRY(finished, co_await parts_.commands.run(worker, request, step));
+    status.program = std::move(finished.value);
+    co_return ok();
+  };
+  DSEC_CO_CHECK(co_await persist(worker, execute));
+  co_await parts_.sandboxes.check_alive(rollout->sandbox);
+  if (const auto fault = fault_in(*rollout, status.program)) {
+    co_return Failure(*fault);
+  }
+  // A call of the program's may have been waiting when it ended.
+  co_await parts_.pauses.resume(worker, Cause::model, true);
+  co_await parts_.pauses.resume(rollout->sandbox, Cause::model, true);
+  const std::function<Task<Result<>>()> read = [&] { return read_result(worker, status); };
+  co_return co_await persist(worker, read);
+}
+
+Task<Result<>> Driver::read_result(SandboxPtr worker, RolloutStatus& status) {
+  const protocol::Transfer request{.path = std::string(kResultPath), .user = "0"};
+  const Step step = step_named("result");
+  status.result.clear();
+  const PieceSink keep = [&](std::string_view piece, bool) -> Task<Result<>> {
+    if (status.result.size() + piece.size() > kLargestResult) {
+      co_return fail(Code::too_large, "the program's result may be ", kLargestResult / kMiB,
+                     " MiB long; write less to $DSEC_RESULT");
+    }
+    status.result += piece;
+    co_return ok();
+  };
+  const auto read = co_await parts_.transfers.download(worker, request, step, keep);
+  status.has_result = read.has_value();
+  co_return read || read.error().code == Code::not_found ? ok() : read;
+}
+
+}  // namespace dsec

@@ -1,0 +1,61 @@
+// A hosted rollout: what was submitted, how it stands, and what a running one adds.
+#pragma once
+
+#include "agent/protocol/messages.h"
+#include "node/sandbox.h"
+
+namespace dsec {
+
+// These three are stored in wire form.
+struct WorkerFile {
+  std::string path;
+  std::string text;
+  DSEC_WIRE(path, text)
+};
+
+struct Submission {
+  Description sandbox;
+  Description worker;
+  std::vector<WorkerFile> files;
+  protocol::Program program;
+  uint64_t timeout_ms = 0;
+  bool keep_sandbox = false;
+  DSEC_WIRE(sandbox, worker, files, program, timeout_ms, keep_sandbox)
+};
+
+struct RolloutStatus {
+  std::string sandbox_id;
+  std::string worker_id;
+  bool failed = false;
+  protocol::Failed error;
+  protocol::Finished program;
+  bool has_result = false;
+  std::string result;
+  DSEC_WIRE(sandbox_id, worker_id, failed, error, program, has_result, result)
+};
+
+struct RolloutRecord {
+  int64_t serial = 0;
+  std::string job;
+  std::string key;
+  std::string fingerprint;
+  int64_t finished_at_us = 0;  // No two are alike. Zero until then.
+  RolloutStatus status;
+};
+
+struct Rollout {
+  RolloutRecord record;
+  SandboxPtr sandbox;
+  SandboxPtr worker;
+  std::string worker_key;
+  bool cancelled = false;
+  // A fault that the program could have got past. If it fails, that is not its own doing.
+  std::optional<Error> disturbance;
+};
+
+using RolloutPtr = std::shared_ptr<Rollout>;
+
+// On the worker's own loopback.
+constexpr uint16_t kGatewayPort = 7420;
+
+}  // namespace dsec

@@ -1,0 +1,388 @@
+#include "node/journal.h"
+
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "os/file.h"
+#include "os/tree.h"
+
+namespace dsec {
+namespace {
+
+using namespace trajectory;
+
+constexpr uint64_t kBallast = 32 * kMiB;
+// A log's last block, and the sandbox's row.
+constexpr uint64_t kSandboxCost = 4 * kKiB;
+
+std::string log_path(int64_t serial) { return cat("logs/", serial); }
+std::string contents_path(int64_t serial) { return cat("contents/", serial); }
+std::string draft_path(const Sandbox& fork) { return "drafts/" + fork.record.id; }
+
+uint64_t size_of(const History& history) {
+  return kSandboxCost + history.tail.length + history.content_bytes;
+}
+
+void add_note(Batch& batch, Kind kind, std::string request) {
+  const Intent intent{
+      .kind = kind, .at_ms = static_cast<uint64_t>(unix_millis()), .request = std::move(request)};
+  batch.add(batch.add(intent), Conclusion());
+}
+
+Failure unwritable(const Error& error) {
+  return fail(Code::no_capacity, "the trajectory cannot be written: ", error.message,
+              "; check the disk that holds the server's state directory");
+}
+
+// Gives their size.
+Result<uint64_t> link_contents(int directory, const std::string& from, const std::string& to) {
+  const auto source = open_directory(directory, from);
+  if (!source) {
+    return source.error().os_error == ENOENT ? Result<uint64_t>(0) : Failure(source.error());
+  }
+  DSEC_TRY(target, ensure_directory(directory, to, 0700));
+  DSEC_TRY(names, list_directory(source->get()));
+  for (const std::string& name : names) {
+    if (linkat(source->get(), name.c_str(), target.get(), name.c_str(), 0) < 0 && errno != ENOENT) {
+      return fail_errno("link ", from, "/", name);
+    }
+  }
+  return measure_tree(directory, to);
+}
+
+}  // namespace
+
+Error interrupted(std::string_view step) {
+  return {Code::step_interrupted,
+          cat(step.empty() ? "this step" : "step " + quote(step),
+              " started and has no trustworthy result; it will not run again in this sandbox"),
+          Executed::unknown};
+}
+
+std::string Journal::content_path(int64_t serial, uint64_t index) {
+  return cat(contents_path(serial), "/", index);
+}
+
+Result<std::unique_ptr<Journal>> Journal::open(StateStore& store, HistoryPolicy policy,
+                                               std::string api_key) {
+  DSEC_CHECK(remove_tree(store.directory(), "drafts"));
+  for (const char* name : {"logs", "contents", "drafts"}) {
+    DSEC_CHECK(make_directories(store.directory(), name, 0700));
+  }
+  auto journal = std::make_unique<Journal>(store, policy, std::move(api_key));
+  DSEC_TRY(ballast, open_at(store.directory(), "ballast", O_WRONLY | O_CREAT, 0600));
+  journal->ballast_ = std::move(ballast);
+  journal->restore_ballast();
+  DSEC_CHECK(
+      store.database().run("SELECT sum(stored_bytes) FROM sandboxes", {}, [&](const Row& row) {
+        journal->stored_bytes_ = static_cast<uint64_t>(row.number(0));
+        return false;
+      }));
+  return journal;
+}
+
+void Journal::restore_ballast() {
+  if (ballast_bytes_ < kBallast) {
+    fallocate(ballast_.get(), 0, 0, kBallast);
+    ballast_bytes_ = static_cast<uint64_t>(std::max<off_t>(lseek(ballast_.get(), 0, SEEK_END), 0));
+  }
+}
+
+Result<int64_t> Journal::recover(Sandbox& sandbox) {
+  const int64_t serial = sandbox.record.serial;
+  History& history = sandbox.history;
+  uint64_t last_step = 0;
+  DSEC_CHECK(store_.database().run("SELECT max(offset) FROM steps WHERE sandbox = ?", {serial},
+                                   [&](const Row& row) {
+                                     last_step = static_cast<uint64_t>(row.number(0));
+                                     return false;
+                                   }));
+  int64_t busy_until_ms = 0;
+  const auto take_up = [&]() -> Result<> {
+    DSEC_TRY(whole, extent(sandbox));
+    DSEC_TRY(log, read(whole));
+    DSEC_TRY(found, survey(log));
+    // A step is indexed once its intent is whole, and a sandbox is stored once its create is.
+    if (found.tail.length <= std::max(last_step, RecordReader::kFirstRecord)) {
+      return damaged(found.tail.length, "entries are missing from its end");
+    }
+    if (found.tail.length < whole.length) {
+      log_warning("the trajectory of sandbox ", sandbox.record.id, " ended in a torn record");
+      DSEC_TRY(file, open_at(directory(), log_path(serial), O_WRONLY));
+      DSEC_SYS(ftruncate(file.get(), static_cast<off_t>(found.tail.length)), "repair a log");
+    }
+    for (const auto& [index, head] : found.open) {
+      DSEC_TRY(intent, log.intent(head));
+      busy_until_ms = std::max(busy_until_ms, sql(intent.at_ms + intent.longest_ms));
+      history.open.insert(index);
+      if (head.offset > last_step) {
+        DSEC_CHECK(index_step(serial, intent.step, head.offset));
+      }
+    }
+    history.tail = std::move(found.tail);
+    return {};
+  };
+  if (const auto taken = take_up(); !taken) {
+    log_warning("sandbox ", sandbox.record.id, " takes no new steps: ", taken.error().message);
+    history.damage = taken.error();
+  }
+  history.content_bytes = measure_tree(directory(), contents_path(serial)).value_or(0);
+  stored_bytes_ += size_of(history);
+  return busy_until_ms;
+}
+
+// A crash leaves no row, and the next sandbox then gets the same serial and replaces the file.
+Result<> Journal::enrol(const std::vector<SandboxPtr>& sandboxes, const Heritage* heritage) {
+  DSEC_CHECK(store_.database().transact([&]() -> Result<> {
+    for (const SandboxPtr& sandbox : sandboxes) {
+      DSEC_CHECK(enrol_one(*sandbox, heritage));
+    }
+    return {};
+  }));
+  for (const SandboxPtr& sandbox : sandboxes) {
+    stored_bytes_ += size_of(sandbox->history);
+  }
+  return {};
+}
+
+Result<> Journal::enrol_one(Sandbox& sandbox, const Heritage* heritage) {
+  DSEC_TRY(serial, store_.insert(sandbox.record));
+  sandbox.record.serial = serial;
+  if (heritage != nullptr) {
+    const std::string draft = draft_path(sandbox);
+    DSEC_SYS(renameat(directory(), draft.c_str(), directory(), log_path(serial).c_str()),
+             "keep a fork's log");
+    DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
+    if (sandbox.history.content_bytes > 0) {
+      DSEC_SYS(renameat(directory(), (draft + ".contents").c_str(), directory(),
+                        contents_path(serial).c_str()),
+               "keep a fork's contents");
+    }
+    DSEC_CHECK(store_.database().run(
+        "INSERT INTO steps SELECT ?, step, offset FROM steps WHERE sandbox = ? AND offset < ?",
+        {serial, heritage->log.serial, sql(heritage->log.length)}));
+  }
+  std::string creation =
+      wire::encode_fields(Creation{sandbox.record.description, sandbox.record.job});
+  mask(creation, api_key_);
+  Batch batch(sandbox.history.tail);
+  add_note(batch, Kind::create, std::move(creation));
+  return write(log_path(serial), heritage != nullptr ? 0 : O_CREAT | O_TRUNC, batch,
+               sandbox.history.tail);
+}
+
+Result<> Journal::write(const std::string& path, int flags, const Batch& batch, Tail& tail) {
+  constexpr uint64_t kSpare = 64 * kKiB;
+  const auto attempt = [&] {
+    return open_at(directory(), path, O_WRONLY | flags, 0600).and_then([&](const Fd& file) {
+      return batch.write_to(file.get());
+    });
+  };
+  auto written = attempt();
+  while (!written && written.error().os_error == ENOSPC && ballast_bytes_ > batch.size()) {
+    ballast_bytes_ -= std::min(ballast_bytes_, batch.size() + kSpare);
+    std::ignore = ftruncate(ballast_.get(), static_cast<off_t>(ballast_bytes_));
+    written = attempt();
+  }
+  if (!written) {
+    return written.error().os_error == ENOENT ? damaged(0, "its file is missing")
+                                              : unwritable(written.error());
+  }
+  tail = std::move(*written);
+  return {};
+}
+
+Result<> Journal::append(Sandbox& sandbox, const Batch& batch) {
+  History& history = sandbox.history;
+  if (history.damage) {
+    return Failure(*history.damage);
+  }
+  DSEC_CHECK(write(log_path(sandbox.record.serial), 0, batch, history.tail));
+  stored_bytes_ += batch.size();
+  return history.sealed ? seal(sandbox) : ok();
+}
+
+Result<> Journal::index_step(int64_t serial, std::string_view step, uint64_t offset) {
+  return step.empty() ? ok()
+                      : store_.database().run("INSERT OR REPLACE INTO steps VALUES (?, ?, ?)",
+                                              {serial, step, sql(offset)});
+}
+
+Result<uint64_t> Journal::begin(Sandbox& sandbox, const Intent& intent) {
+  History& history = sandbox.history;
+  if (size_of(history) >= policy_.max_sandbox_bytes) {
+    return fail(Code::too_large, "this sandbox's trajectory has reached ",
+                policy_.max_sandbox_bytes / kMiB, " MiB (history.max_sandbox_mb), so it takes no ",
+                "new steps; use a new sandbox, and a lower max_output_bytes");
+  }
+  const uint64_t offset = history.tail.length;
+  Batch batch(history.tail);
+  const uint64_t index = batch.add(intent);
+  DSEC_CHECK(append(sandbox, batch));
+  history.open.insert(index);
+  if (const auto indexed = index_step(sandbox.record.serial, intent.step, offset); !indexed) {
+    std::ignore = conclude(sandbox, index, conclusion_of(indexed.error(), Verdict::withdrawn));
+    return Failure(indexed.error());
+  }
+  return index;
+}
+
+Result<> Journal::conclude(Sandbox& sandbox, uint64_t index, const Conclusion& conclusion,
+                           uint64_t content_bytes) {
+  History& history = sandbox.history;
+  if (!history.open.contains(index)) {
+    return history.damage ? Failure(*history.damage) : ok();
+  }
+  history.content_bytes += content_bytes;
+  stored_bytes_ += content_bytes;
+  Batch batch(history.tail);
+  batch.add(index, conclusion);
+  DSEC_CHECK(append(sandbox, batch));
+  history.open.erase(index);
+  return {};
+}
+
+Result<> Journal::interrupt_others(Sandbox& sandbox, uint64_t index) {
+  for (const uint64_t other : std::set(sandbox.history.open)) {
+    if (other != index) {
+      DSEC_CHECK(conclude(sandbox, other, conclusion_of(interrupted(""), Verdict::failed)));
+    }
+  }
+  return {};
+}
+
+void Journal::note(Sandbox& sandbox, Kind kind, std::string_view reason) {
+  Batch batch(sandbox.history.tail);
+  add_note(batch, kind, std::string(reason));
+  if (const auto noted = append(sandbox, batch); !noted) {
+    log_warning("sandbox ", sandbox.record.id, ": ", noted.error().message);
+  }
+}
+
+Result<> Journal::stop(Sandbox& sandbox, StopReason reason) {
+  const auto stopped = store_.database().transact([&]() -> Result<> {
+    DSEC_CHECK(store_.mark_stopped(sandbox.record.serial, reason));
+    note(sandbox, Kind::stop, name_of(reason));
+    return seal(sandbox);
+  });
+  sandbox.history.sealed = true;
+  return stopped;
+}
+
+// With its length on record, a log that is cut at a record's edge does not pass for whole.
+Result<> Journal::seal(Sandbox& sandbox) {
+  const History& history = sandbox.history;
+  return store_.database().run(
+      "UPDATE sandboxes SET log_bytes = ?, stored_bytes = ? WHERE serial = ?",
+      {history.damage ? -1 : sql(history.tail.length), sql(size_of(history)),
+       sandbox.record.serial});
+}
+
+Result<std::optional<uint64_t>> Journal::locate(int64_t serial, std::string_view step) {
+  std::optional<uint64_t> offset;
+  DSEC_CHECK(store_.database().run("SELECT offset FROM steps WHERE sandbox = ? AND step = ?",
+                                   {serial, step}, [&](const Row& row) {
+                                     offset = static_cast<uint64_t>(row.number(0));
+                                     return false;
+                                   }));
+  return offset;
+}
+
+Result<Extent> Journal::extent(const Sandbox& sandbox) {
+  const int64_t serial = sandbox.record.serial;
+  if (sandbox.history.tail.length > 0) {
+    return Extent{serial, sandbox.history.tail.length};
+  }
+  int64_t length = 0;
+  DSEC_CHECK(store_.database().run("SELECT log_bytes FROM sandboxes WHERE serial = ?", {serial},
+                                   [&](const Row& row) {
+                                     length = row.number(0);
+                                     return false;
+                                   }));
+  if (length > 0) {
+    return Extent{serial, static_cast<uint64_t>(length)};
+  }
+  // Where a damaged log should end is not known, so its reader must fail at the file's end.
+  const bool is_damaged = length < 0 || sandbox.history.damage;
+  struct stat status{};
+  fstatat(directory(), log_path(serial).c_str(), &status, 0);
+  return Extent{serial, static_cast<uint64_t>(status.st_size) + (is_damaged ? 1 : 0)};
+}
+
+Result<size_t> Journal::forget_some() {
+  restore_ballast();
+  const int64_t oldest_ms = unix_millis() - policy_.retention_s * 1000;
+  std::vector<std::pair<int64_t, uint64_t>> due;
+  uint64_t left = stored_bytes_;
+  Database& database = store_.database();
+  DSEC_CHECK(database.run(
+      "SELECT serial, stored_bytes, stopped_at_ms FROM sandboxes WHERE stopped_at_ms IS NOT NULL "
+      "ORDER BY stopped_at_ms LIMIT 16",
+      {}, [&](const Row& row) {
+        if (row.number(2) >= oldest_ms && left <= policy_.max_bytes) {
+          return false;
+        }
+        due.emplace_back(row.number(0), row.number(1));
+        left -= std::min(left, due.back().second);
+        return true;
+      }));
+  for (const auto& [serial, bytes] : due) {
+    DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
+    DSEC_CHECK(remove_tree(directory(), log_path(serial)));
+    DSEC_CHECK(database.run("DELETE FROM steps WHERE sandbox = ?", {serial}));
+    DSEC_CHECK(database.run("DELETE FROM sandboxes WHERE serial = ?", {serial}));
+    stored_bytes_ -= std::min(stored_bytes_, bytes);
+  }
+  return due.size();
+}
+
+Result<RecordReader> Journal::read(Extent extent) const {
+  auto file = open_at(directory(), log_path(extent.serial), O_RDONLY);
+  if (!file) {
+    return file.error().os_error == ENOENT ? damaged(0, "its file is missing")
+                                           : Failure(file.error());
+  }
+  return RecordReader(std::move(*file), extent.length);
+}
+
+Result<> Journal::sync(int64_t serial) const {
+  DSEC_TRY(file, open_at(directory(), log_path(serial), O_RDONLY));
+  DSEC_SYS(fdatasync(file.get()), "sync the trajectory");
+  return {};
+}
+
+Result<> Journal::draft(const Heritage& heritage, Sandbox& fork) const {
+  const std::string path = draft_path(fork);
+  DSEC_TRY(log, read(heritage.log));
+  DSEC_TRY(found, survey(log));
+  DSEC_TRY(source, open_at(directory(), log_path(heritage.log.serial), O_RDONLY));
+  DSEC_TRY(copy, open_at(directory(), path, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  for (uint64_t left = heritage.log.length; left > 0;) {
+    const ssize_t count = copy_file_range(source.get(), nullptr, copy.get(), nullptr, left, 0);
+    if (count <= 0) {
+      return count == 0 ? damaged(heritage.log.length - left, "the file has become shorter")
+                        : unwritable(fail_errno("copy it").value());
+    }
+    left -= static_cast<uint64_t>(count);
+  }
+  Batch batch(found.tail);
+  for (const auto& [index, head] : found.open) {
+    batch.add(index, index == heritage.index ? Conclusion{.bytes = heritage.result}
+                                             : conclusion_of(interrupted(""), Verdict::failed));
+  }
+  const auto tail = batch.write_to(copy.get());
+  if (!tail) {
+    return unwritable(tail.error());
+  }
+  DSEC_TRY(bytes,
+           link_contents(directory(), contents_path(heritage.log.serial), path + ".contents"));
+  fork.history = {.tail = *tail, .content_bytes = bytes};
+  return {};
+}
+
+void Journal::discard_draft(const Sandbox& fork) const {
+  std::ignore = remove_tree(directory(), draft_path(fork));
+  std::ignore = remove_tree(directory(), draft_path(fork) + ".contents");
+}
+
+}  // namespace dsec

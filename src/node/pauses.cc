@@ -1,0 +1,209 @@
+#include "node/pauses.h"
+
+namespace dsec {
+namespace {
+
+constexpr Duration kTransferWait = 10s;
+// A process that has not stopped by then is waiting in the kernel, and stops when it comes out.
+constexpr Duration kFreezeWait = 2s;
+
+}  // namespace
+
+// The state is stored before a pause and after a resume, so a stored "running" was never paused.
+// It may still have been held for a snapshot.
+void Pauses::adopt(const SandboxPtr& sandbox) {
+  sandbox->clock_held = true;
+  if (sandbox->paused()) {
+    backend_.park(*sandbox->instance, true);
+  } else {
+    sandbox->instance->thaw();
+  }
+  if (sandbox->paused() || sandbox->instance->has_processes()) {
+    post([this, sandbox] { spawn(settle(sandbox)); });
+  }
+}
+
+Task<> Pauses::settle(SandboxPtr sandbox) {
+  co_await until_settled(sandbox);
+  const Change change(sandbox);
+  if (sandbox->paused()) {
+    co_await hold(sandbox, kFreezeWait);
+    reclaim(sandbox);
+  } else {
+    co_await hold_clock(sandbox, false);
+  }
+}
+
+Task<Result<>> Pauses::hold_clock(SandboxPtr sandbox, bool held) {
+  sandbox->clock_held = true;
+  const std::string request = wire::encode(protocol::Hold{held});
+  DSEC_CO_CHECK(co_await agents_.call<protocol::Done>(sandbox, request));
+  sandbox->clock_held = held;
+  co_return ok();
+}
+
+Task<Result<>> Pauses::hold(SandboxPtr sandbox, Duration patience) {
+  const auto instance = sandbox->instance;
+  if (!instance) {
+    co_return Failure(sandbox->gone());
+  }
+  // With no process and no request, the agent has no deadline to keep.
+  Result<> held;
+  if (sandbox->requests > 0 || instance->has_processes()) {
+    held = co_await hold_clock(sandbox, true);
+  }
+  if (!held) {
+    held.error().executed = Executed::no;
+    co_return held;
+  }
+  sandbox->still_since = std::min(sandbox->still_since, Clock::now());
+  const auto freeze = [&] { return instance->freeze(patience); };
+  if (instance->freeze(Duration::zero())) {
+    co_return ok();
+  }
+  co_return co_await freezers_.run(freeze);
+}
+
+Task<Result<>> Pauses::release(SandboxPtr sandbox) {
+  if (!sandbox->instance) {
+    co_return ok();
+  }
+  sandbox->instance->thaw();
+  sandbox->still_before = sandbox->stood_still();
+  sandbox->still_since = kNever;
+  if (!sandbox->clock_held) {
+    co_return ok();
+  }
+  co_return co_await hold_clock(sandbox, false);
+}
+
+Task<Result<>> Pauses::set_state(SandboxPtr sandbox, State state, Cause cause) {
+  Record record = sandbox->record;
+  const bool changes = std::exchange(record.state, state) != state;
+  record.paused_at_ms = changes ? unix_millis() : record.paused_at_ms;
+  record.paused_by = cause;
+  const auto write = [&]() -> Result<> {
+    DSEC_CHECK(store_.update(record));
+    if (changes) {
+      const auto kind = state == State::paused ? trajectory::Kind::pause : trajectory::Kind::resume;
+      journal_.note(*sandbox, kind, name_of(cause));
+    }
+    return {};
+  };
+  if (sandbox->live()) {
+    DSEC_CO_CHECK(co_await store_.run_short(write));
+  }
+  if (!sandbox->live()) {
+    co_return Failure(sandbox->gone());
+  }
+  sandbox->record.state = state;
+  sandbox->record.paused_at_ms = record.paused_at_ms;
+  sandbox->record.paused_by = cause;
+  backend_.park(*sandbox->instance, state == State::paused);
+  co_return ok();
+}
+
+Task<Result<bool>> Pauses::pause(SandboxPtr sandbox, Cause cause) {
+  const Deadline latest = after(kTransferWait);
+  co_await until_settled(sandbox);
+  while (sandbox->transfers > 0 && sandbox->live() && !sandbox->paused()) {
+    if (Clock::now() > latest) {
+      co_return fail(Code::no_capacity, "sandbox ", sandbox->record.id,
+                     " is in a file transfer, which a pause would break; try again");
+    }
+    co_await sleep_for(10ms);
+    co_await until_settled(sandbox);
+  }
+  const Change change(sandbox);
+  if (sandbox->paused()) {
+    if (cause < sandbox->record.paused_by) {
+      DSEC_CO_CHECK(co_await set_state(sandbox, State::paused, cause));
+    }
+    co_return false;
+  }
+  DSEC_CO_CHECK(co_await set_state(sandbox, State::paused, cause));
+  const auto held = co_await hold(sandbox, kFreezeWait);
+  if (!held && sandbox->still_since == kNever) {
+    co_await set_state(sandbox, State::running, cause);
+    co_return Failure(held.error());
+  }
+  co_return true;
+}
+
+Task<Result<bool>> Pauses::resume(SandboxPtr sandbox, Cause cause, bool only) {
+  co_await until_settled(sandbox);
+  if (!sandbox->live()) {
+    co_return Failure(sandbox->gone());
+  }
+  if (!sandbox->paused() || (only && sandbox->record.paused_by != cause)) {
+    co_return false;
+  }
+  const Change change(sandbox);
+  // The kernel would go on taking pages from running processes.
+  if (const auto reclaim = std::exchange(sandbox->reclaim, nullptr)) {
+    reclaim->cancelled = true;
+    if (reclaim->claimed.exchange(true)) {
+      co_await reclaim->ended.wait();
+    }
+    reclaim->ended.set();
+  }
+  sandbox->record.reclaimed_bytes.reset();
+  const Deadline paused_at = from_unix_millis(sandbox->record.paused_at_ms);
+  auto released = co_await release(sandbox);
+  if (released) {
+    released = co_await set_state(sandbox, State::running, cause);
+  }
+  if (!released) {
+    released.error().executed = Executed::no;
+    co_return Failure(released.error());
+  }
+  // Idle time stood still too, unless something has ended it meanwhile.
+  const Deadline now = Clock::now();
+  Deadline& active = sandbox->last_active;
+  active = active <= paused_at || active > now ? active + (now - paused_at) : now;
+  co_return true;
+}
+
+Task<Result<>> Pauses::wake(SandboxPtr sandbox) {
+  while (sandbox->live() && (sandbox->changing || sandbox->paused() || sandbox->clock_held)) {
+    co_await until_settled(sandbox);
+    if (sandbox->paused()) {
+      DSEC_CO_CHECK(co_await resume(sandbox, Cause::work));
+    } else if (sandbox->clock_held) {
+      const Change change(sandbox);
+      if (auto released = co_await hold_clock(sandbox, false); !released) {
+        released.error().executed = Executed::no;
+        co_return released;
+      }
+    }
+  }
+  co_return ok();
+}
+
+void Pauses::reclaim(const SandboxPtr& sandbox) {
+  if (sandbox->paused() && sandbox->still_since != kNever && !sandbox->reclaim) {
+    sandbox->reclaim = std::make_shared<Reclaim>();
+    spawn(take_memory(sandbox, sandbox->reclaim));
+  }
+}
+
+Task<> Pauses::take_memory(SandboxPtr sandbox, std::shared_ptr<Reclaim> reclaim) {
+  const auto instance = sandbox->instance;
+  const auto take = [&] {
+    return reclaim->claimed.exchange(true) ? 0 : instance->reclaim(reclaim->cancelled);
+  };
+  const uint64_t bytes = co_await reclaimers_.run(take);
+  if (sandbox->reclaim == reclaim) {
+    sandbox->record.reclaimed_bytes = bytes;
+  }
+  reclaim->ended.set();
+}
+
+Task<std::optional<uint64_t>> Pauses::until_reclaimed(SandboxPtr sandbox, Deadline deadline) {
+  if (const auto reclaim = sandbox->reclaim) {
+    co_await reclaim->ended.wait(deadline);
+  }
+  co_return sandbox->record.reclaimed_bytes;
+}
+
+}  // namespace dsec

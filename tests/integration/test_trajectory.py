@@ -1,0 +1,493 @@
+"""The log of a sandbox: what it holds, what it never holds, and what becomes of a damaged one."""
+
+import base64
+import contextlib
+import hashlib
+import http.client
+import json
+import os
+import random
+import signal
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timezone
+
+import pytest
+from harness import oci, wait_until
+
+KIB, MIB = 1 << 10, 1 << 20
+HEADER_BYTES, HEAD_BYTES, HASH_BYTES = 32, 17, 32
+COUNT = "echo x >> /tmp/runs"
+
+
+def content_of(sandbox, entry):
+    return sandbox.client.get(f"{sandbox.route}/trajectory/{entry['index']}/content")
+
+
+def lines_of(sandbox):
+    return sandbox.client.get(f"{sandbox.route}/trajectory").expect(200).json_lines()
+
+
+def flip(path, offset):
+    content = bytearray(path.read_bytes())
+    content[offset] ^= 0x10
+    path.write_bytes(content)
+
+
+def cut_out(path, start, end):
+    content = path.read_bytes()
+    path.write_bytes(content[:start] + content[end:])
+
+
+@contextlib.contextmanager
+def unwritable(path):
+    """Permissions would not stop root, nor a descriptor that is already open."""
+    subprocess.run(["chattr", "+i", path], check=True)
+    try:
+        yield
+    finally:
+        subprocess.run(["chattr", "-i", path], check=True)
+
+
+def test_all_that_is_done_to_a_sandbox_is_logged_in_order(server, sandbox):
+    sandbox.output("true")
+    sandbox.write("/tmp/f", b"text")
+    sandbox.read("/tmp/f")
+    server.put(f"{sandbox.route}/folders", oci.layer({"a": b"a"}), path="/tmp/d").expect(204)
+    server.get(f"{sandbox.route}/folders", path="/tmp/d").expect(200)
+    process = sandbox.start("exec sleep 600", terminal={"rows": 24, "cols": 80})
+    server.post(f"{process}/stdin", b"typed").expect(204)
+    server.post(f"{process}/resize", {"rows": 30, "cols": 90}).expect(204)
+    server.post(f"{process}/signal", {"signal": "SIGCONT"}).expect(204)
+    server.delete(process).expect(204)
+    sandbox.memo("m", input='{"prompt": "p"}', value='{"text": "t"}')
+    snapshot = sandbox.snapshot("logged")
+    server.delete("/v1/images", name="logged").expect(204)
+    checkpoint = sandbox.checkpoint("c")
+    sandbox.rollback("c")
+    [fork] = sandbox.fork(count=1)
+    sandbox.pause()
+    sandbox.resume()
+    sandbox.delete()
+
+    entries = sandbox.trajectory()
+    assert [entry["kind"] for entry in entries] == [
+        *("create", "command", "write_file", "read_file", "write_folder", "read_folder"),
+        *("start", "input", "resize", "signal", "kill", "memo", "snapshot"),
+        *("checkpoint", "rollback", "fork", "pause", "resume", "stop"),
+    ]
+    assert [entry["index"] for entry in entries] == list(range(len(entries)))
+    assert {entry["sandbox"] for entry in entries} == {sandbox.id}
+    assert len({entry["hash"] for entry in entries}) == len(entries)
+    times = [datetime.fromisoformat(entry["at"].replace("Z", "+00:00")) for entry in entries]
+    assert times == sorted(times) and times[-1] <= datetime.now(timezone.utc)
+    assert times[0].date() >= datetime.fromisoformat(sandbox.created["created_at"][:10]).date()
+
+    request = {entry["kind"]: entry["request"] for entry in entries}
+    result = {entry["kind"]: entry["result"] for entry in entries}
+    number = result["start"]["id"]
+    assert process.endswith(f"/{number}")
+    assert request["start"] == {"command": "exec sleep 600", "terminal": {"rows": 24, "cols": 80}}
+    assert base64.b64decode(request["input"]["data_base64"]) == b"typed"
+    assert request["resize"] == {"process": number, "rows": 30, "cols": 90}
+    assert request["signal"]["signal"] in ("SIGCONT", 18)
+    assert request["kill"] == {"process": number}
+    assert (request["memo"]["name"], result["memo"]) == ("model", {"value": {"text": "t"}})
+    assert result["snapshot"] == {key: snapshot[key] for key in ("name", "digest", "size_bytes")}
+    assert request["checkpoint"] == {"name": "c"}
+    assert result["checkpoint"] == {"size_bytes": checkpoint["size_bytes"]}
+    assert (request["rollback"], result["rollback"]) == ({"checkpoint": "c"}, {})
+    assert result["fork"] == {"sandboxes": [fork.id]}
+    reasons = [request[kind]["reason"] for kind in ("pause", "resume", "stop")]
+    assert reasons == ["caller", "caller", "deleted"]
+
+
+def test_the_logged_create_makes_the_same_sandbox_after_its_names_have_moved(server, tmp_path):
+    (tmp_path / "version").write_text("1")
+    layer = server.import_layer(tmp_path, "moving", at="/opt")
+    fields = {"env": {"A": "b"}, "workdir": "/tmp", "memory_limit_mb": 99}
+    sandbox = server.create(layers=["moving"], key="logged-create", **fields)
+    (tmp_path / "version").write_text("2")
+    server.import_layer(tmp_path, "moving", at="/opt", replace=True)
+
+    [entry] = sandbox.trajectory()
+    digest, layer_digests = sandbox.created["image_digest"], sandbox.created["layer_digests"]
+    assert entry["request"]["image"] == f"base@{digest}"
+    assert entry["request"]["layers"] == [f"moving@{layer['digest']}"]
+    assert "key" not in entry["request"]
+    assert entry["result"].pop("forked_from", None) is None
+    assert entry["result"] == {"image_digest": digest, "layer_digests": layer_digests}
+    again = server.create(**entry["request"])
+    assert again.output("echo $A $PWD $(< /opt/version)") == "b /tmp 1\n"
+    assert again.created["memory_limit_mb"] == 99
+    server.delete("/v1/images", name="moving").expect(204)
+
+
+def test_a_command_is_logged_as_it_was_sent_and_answered(sandbox):
+    body = {
+        "argv": ["sh", "-c", r"cat; printf '\377\0é' >&2; exit 3"],
+        "stdin": "in\n",
+        "env": {"A": "b"},
+        "cwd": "/tmp",
+        "user": "user",
+        "timeout_s": 12.5,
+    }
+    answers = [sandbox.run(**body, step="s"), sandbox.run("sleep 600", timeout_s=0.05, shell="a")]
+    sandbox.run(**body, step="s")
+
+    first, second = sandbox.trajectory("command")
+    first["request"].pop("step", None)
+    assert (first["step"], first["request"]) == ("s", body)
+    assert second["step"] is None
+    assert second["request"] == {"command": "sleep 600", "timeout_s": 0.05, "shell": "a"}
+    for entry, answer in zip((first, second), answers, strict=True):
+        assert {"index": entry["index"], "replayed": False} | entry["result"] == answer
+
+
+def test_entries_are_in_the_order_begun_and_a_running_one_has_no_result(server, sandbox):
+    sandbox.output("mkfifo /tmp/gate")
+    slow = sandbox.begin("cat /tmp/gate", step="slow")
+    wait_until(lambda: len(sandbox.trajectory()) == 3, "the command to be logged")
+    sandbox.output("true", step="quick")
+    running, quick = sandbox.trajectory()[2:]
+    assert (running["step"], running["result"], quick["step"]) == ("slow", None, "quick")
+
+    sandbox.output("echo late > /tmp/gate")
+    server.receive(slow).expect(200)
+    ended, same = sandbox.trajectory()[2:4]
+    assert (ended["index"], ended["result"]["stdout"], same) == (2, "late\n", quick)
+    assert ended["hash"] != running["hash"]
+
+
+def test_concurrent_commands_each_get_one_entry_and_from_skips_ahead(server, sandbox):
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda n: sandbox.run(f"echo {n}"), range(100)))
+    entries = sandbox.trajectory()
+    assert len(entries) == 101
+    for number, result in enumerate(results):
+        entry = entries[result["index"]]
+        assert entry["request"]["command"] == f"echo {number}"
+        assert entry["result"]["stdout"] == f"{number}\n"
+    for start in (0, 1, 57, 100, 101, 10**9):
+        page = server.get(f"{sandbox.route}/trajectory", **{"from": start}).expect(200)
+        assert page.json_lines() == entries[start:]
+
+
+@pytest.mark.parametrize("size", [0, 64 * KIB, 64 * KIB + 1, 3 * MIB])
+def test_the_content_of_a_transfer_is_kept_after_the_stop(sandbox, size):
+    content = random.Random(size).randbytes(size)
+    sandbox.write("/tmp/f", content, user="user", mode="600")
+    sandbox.read("/tmp/f", step="read")
+    sandbox.delete()
+
+    written, read = sandbox.trajectory("write_file", "read_file")
+    assert (written["request"]["user"], written["request"]["mode"]) == ("user", "600")
+    assert read["request"] == {"path": "/tmp/f"}
+    expected = {"size_bytes": size, "sha256": hashlib.sha256(content).hexdigest(), "kept": True}
+    if size <= 64 * KIB:
+        expected["content_base64"] = base64.b64encode(content).decode()
+    for entry in (written, read):
+        assert entry["result"] == expected
+        assert content_of(sandbox, entry).expect(200).body == content
+
+
+def test_a_jobs_export_has_each_of_its_sandboxes_oldest_first(server):
+    members = [server.create(job="exported") for _ in range(3)]
+    server.create(job="exported-not").output("true")
+    for member in reversed(members):
+        member.output("true")
+    members[0].delete()
+    members[1].pause()
+
+    exported = server.get("/v1/jobs/exported/trajectory").expect(200).json_lines()
+    assert exported == [entry for member in members for entry in member.trajectory()]
+    assert members[1].state() == "paused"
+
+
+def test_the_log_outlives_the_server_the_sandbox_and_down(start_server):
+    server = start_server()
+    deleted, left = server.create(), server.create()
+    for sandbox in (deleted, left):
+        sandbox.output("echo hi")
+        sandbox.write("/tmp/f", bytes(MIB))
+    before = [deleted.trajectory(), left.trajectory()]
+    server.restart()
+    assert [deleted.trajectory(), left.trajectory()] == before
+
+    deleted.delete()
+    server.down()
+    server.start()
+    for sandbox, earlier, reason in zip(
+        (deleted, left), before, ("deleted", "shutdown"), strict=True
+    ):
+        *entries, stop = sandbox.trajectory()
+        assert entries == earlier
+        assert (stop["kind"], stop["request"]) == ("stop", {"reason": reason})
+        assert content_of(sandbox, entries[-1]).expect(200).body == bytes(MIB)
+
+
+def test_the_api_key_is_in_no_log_and_steps_that_had_it_replay_exactly(start_server):
+    server = start_server()
+    key = server.api_key
+    sandbox = server.create(env={"KEY": key})
+    # The large file has the key across every boundary at which a buffer is likely to end.
+    files = {"small": key.encode(), "large": (key.encode() + b"\n") * 20_000}
+
+    def steps():
+        yield sandbox.run("echo $KEY; printf '\\377%s' $KEY$KEY >&2", step="printed")
+        yield sandbox.run(f"echo {key} $K; cat", env={"K": key}, stdin=key, step="sent")
+        yield sandbox.memo("memo", input=json.dumps(key), value=json.dumps([key]))
+        for name, content in files.items():
+            sandbox.write(f"/tmp/{name}", content, step=f"write-{name}")
+            assert sandbox.read(f"/tmp/{name}", step=f"read-{name}") == content
+
+    first = list(steps())
+    assert first[0]["stdout"] == f"{key}\n"
+    server.restart()
+    assert list(steps()) == [answer | {"replayed": True} for answer in first]
+    sandbox.fork()
+
+    assert server.trajectory_files_with("echo $KEY; printf")
+    assert server.trajectory_files_with(key) == []
+    assert key.encode() not in server.get(f"{sandbox.route}/trajectory").body
+    assert key not in server.log()
+
+
+def test_at_its_bound_a_log_refuses_new_steps_and_still_records_the_stop(start_server):
+    server = start_server("history.max_sandbox_mb = 1")
+    sandbox = server.create()
+    command = f"{COUNT}; wc -l < /tmp/runs; yes | head -c 200K"
+    answers = [sandbox.try_run(command, step=f"s{number}") for number in range(10)]
+    kept = [answer.json() for answer in answers if answer.status == 200]
+    assert 4 <= len(kept) <= 6
+    assert answers[-1].error(413, "too_large")["executed"] == "no"
+
+    server.restart()
+    sandbox.try_run("true").error(413, "too_large")
+    sandbox.try_memo("m", value="1").error(413, "too_large")
+    assert sandbox.run(command, step="s0") == kept[0] | {"replayed": True}
+    assert server.create().output("echo others") == "others\n"
+    assert sandbox.pause()["state"] == "paused"
+    sandbox.delete()
+    assert len(sandbox.trajectory("command")) == len(kept)
+    assert sandbox.trajectory()[-1]["kind"] == "stop"
+
+
+def test_an_upload_too_large_to_keep_is_logged_by_its_hash(start_server):
+    server = start_server("history.max_file_mb = 1")
+    sandbox = server.create()
+    content = random.Random(0).randbytes(MIB + 1)
+    sandbox.write("/tmp/kept", content[:-1])
+    sandbox.write("/tmp/f", content, step="s")
+    sandbox.output("cmp -n 1M /tmp/kept /tmp/f && rm /tmp/f")
+
+    kept, entry = sandbox.trajectory("write_file")
+    assert content_of(sandbox, kept).expect(200).body == content[:-1]
+    digest = hashlib.sha256(content).hexdigest()
+    assert entry["result"] == {"size_bytes": MIB + 1, "sha256": digest, "kept": False}
+    content_of(sandbox, entry).error(404, "not_found")
+    assert sum(path.stat().st_size for path in server.trajectory_files()) < 1.5 * MIB
+    sandbox.write("/tmp/f", content, step="s")
+    sandbox.output("test ! -e /tmp/f")
+    other = server.put(f"{sandbox.route}/files", content[::-1], path="/tmp/f", step="s")
+    other.error(409, "step_diverged")
+
+
+def test_retention_removes_a_stopped_sandboxs_files_and_spares_its_fork(start_server):
+    server = start_server("history.retention_s = 1")
+    parent = server.create(key="k")
+    content = random.Random(0).randbytes(MIB)
+    parent.write("/tmp/f", content)
+    parent.read("/tmp/f", step="read")
+    [fork] = parent.fork()
+    fork.pause()
+    parent.delete()
+
+    def is_forgotten():
+        server.restart()  # It looks at once, and then only now and then.
+        return server.get(parent.route).status == 404
+
+    wait_until(is_forgotten, "the retention to end")
+    server.get(f"{parent.route}/trajectory").error(404, "not_found")
+    its_files = [server.trajectory_file(1), server.state_dir / "node/contents/1"]
+    wait_until(lambda: not any(path.exists() for path in its_files), "its files to go")
+    fork.output("rm /tmp/f")
+    assert fork.read("/tmp/f", step="read") == content
+    assert content_of(fork, fork.trajectory("write_file")[0]).expect(200).body == content
+    assert len(server.create(key="k").trajectory()) == 1
+
+
+def test_a_torn_tail_is_repaired_and_the_command_that_lost_its_result_is_not_rerun(start_server):
+    server = start_server()
+    cuts = [1, HASH_BYTES, HASH_BYTES + 1]
+    sandboxes = [server.create() for _ in cuts]
+    for sandbox in sandboxes:
+        sandbox.output("echo whole", step="whole")
+        sandbox.output(COUNT, step="torn")
+    server.kill()
+    for serial, cut in enumerate(cuts, 1):
+        log = server.trajectory_file(serial)
+        os.truncate(log, log.stat().st_size - cut)
+    server.start()
+
+    for sandbox in sandboxes:
+        assert sandbox.run("echo whole", step="whole")["replayed"]
+        answer = sandbox.try_run(COUNT, step="torn")
+        if answer.status != 200:
+            answer.error(409, "step_interrupted", fault="platform")
+        assert sandbox.output("cat /tmp/runs", step="next") == "x\n"
+    server.restart()
+    for sandbox in sandboxes:
+        assert [entry["step"] for entry in sandbox.trajectory()] == [None, "whole", "torn", "next"]
+
+
+def test_the_start_of_a_record_at_the_end_is_dropped_and_nothing_else(start_server):
+    server = start_server()
+    lengths = [1, HEAD_BYTES - 1, HEAD_BYTES, HEAD_BYTES + 5]
+    cases = []
+    for serial, length in enumerate(lengths, 1):
+        sandbox, log = server.create(), server.trajectory_file(serial)
+        sandbox.output("echo whole", step="whole")
+        cases.append((sandbox, log, log.stat().st_size + length, sandbox.trajectory()))
+        sandbox.memo("torn", value="1")
+    server.kill()
+    for _, log, size, _ in cases:
+        os.truncate(log, size)
+    server.start()
+
+    for sandbox, _, _, entries in cases:
+        assert sandbox.trajectory() == entries
+        assert sandbox.memo("torn", value="2")["value"] == "2"
+        assert sandbox.trajectory()[-1]["result"] == {"value": 2}
+
+
+def test_damage_elsewhere_is_reported_and_never_skipped(start_server):
+    server = start_server()
+    # Each takes the log, and where the entry of the step "b" starts and ends.
+    damages = {
+        **{f"head {n}": lambda log, start, _, n=n: flip(log, start + n) for n in range(HEAD_BYTES)},
+        "payload": lambda log, start, _: flip(log, start + HEAD_BYTES + 2),
+        "hash": lambda log, _, end: flip(log, end - 1),
+        "missing entry": cut_out,
+        "missing byte": lambda log, start, _: cut_out(log, start + 20, start + 21),
+    }
+    cases = {}
+    for serial, name in enumerate(damages, 1):
+        sandbox, log = server.create(), server.trajectory_file(serial)
+        sizes = []
+        for step in "abc":
+            sandbox.output(f"echo {step}", step=step)
+            sizes.append(log.stat().st_size)
+        cases[name] = (sandbox, log, sizes[:2], sandbox.trajectory())
+    healthy = server.create()
+    server.kill()
+    for name, (_, log, span, _) in cases.items():
+        damages[name](log, *span)
+    damaged = {log: log.read_bytes() for _, log, _, _ in cases.values()}
+    server.start()
+
+    for name, (sandbox, log, _, entries) in cases.items():
+        *before, last = lines_of(sandbox)
+        assert last.get("error", {}).get("code") == "log_damaged", name
+        assert last["event"] == "error" and before[:2] == entries[:2], name
+        assert all(entry["result"] is None for entry in before[2:]), name
+        error = sandbox.try_run("echo b", step="b").error(500, "log_damaged", fault="platform")
+        assert not error["retryable"], name
+        assert log.read_bytes().startswith(damaged[log]), f"{name}: the evidence was changed"
+        sandbox.delete()
+    assert healthy.output("echo untouched") == "untouched\n"
+
+
+def test_a_lost_header_file_or_end_of_a_stopped_log_is_damage(start_server):
+    server = start_server()
+    damages = {
+        "header": lambda log: flip(log, 0),
+        "header's end": lambda log: flip(log, HEADER_BYTES - 1),
+        "last hash": lambda log: flip(log, -1),
+        "empty": lambda log: log.write_bytes(b""),
+        "missing": lambda log: log.unlink(),
+        "stopped and torn": lambda log: os.truncate(log, log.stat().st_size - 1),
+    }
+    sandboxes = {name: server.create(job="damaged") for name in damages}
+    for sandbox in sandboxes.values():
+        sandbox.output("true", step="s")
+    sandboxes["stopped and torn"].delete()
+    server.kill()
+    for serial, damage in enumerate(damages.values(), 1):
+        damage(server.trajectory_file(serial))
+    server.start()
+
+    for name, sandbox in sandboxes.items():
+        # With no entry to send first, the error may be the whole answer.
+        last = server.get(f"{sandbox.route}/trajectory").json_lines()[-1]
+        assert last.get("error", {}).get("code") == "log_damaged", name
+    assert b"log_damaged" in server.get("/v1/jobs/damaged/trajectory").body
+
+
+def test_damage_under_a_running_server_is_not_replayed(start_server):
+    server = start_server()
+    printed, read = server.create(), server.create()
+    printed.output("echo $((111111 * 3))", step="s")
+    printed.output("true")
+    read.output("head -c 1M /dev/zero > /tmp/f")
+    read.read("/tmp/f", step="s")
+    log = server.trajectory_file(1)
+    flip(log, log.read_bytes().index(b"333333"))
+    [content] = server.state_dir.glob("node/contents/2/*")
+    flip(content, MIB // 2)
+
+    printed.try_run("echo $((111111 * 3))", step="s").error(500, "log_damaged", fault="platform")
+    for route in ("files?path=/tmp/f&step=s", f"trajectory/{content.name}/content"):
+        with contextlib.suppress(http.client.IncompleteRead, ConnectionResetError):
+            server.get(f"{read.route}/{route}").error(500, "log_damaged", fault="platform")
+
+
+def test_when_the_log_cannot_be_written_a_step_is_refused_before_it_runs(start_server):
+    server = start_server()
+    sandbox = server.create()
+    sandbox.output("mkdir /tmp/made")
+    with unwritable(server.trajectory_file(1)):
+        for answer in (
+            sandbox.try_run("touch /tmp/made/step", step="s"),
+            sandbox.try_run("touch /tmp/made/plain"),
+            server.post(f"{sandbox.route}/processes", {"command": "touch /tmp/made/process"}),
+            server.put(f"{sandbox.route}/files", b"x", path="/tmp/made/file"),
+            server.post(f"{sandbox.route}/fork", {}),
+            sandbox.try_memo("m", value="1"),
+        ):
+            error = answer.expect(500, 503).json()["error"]
+            assert (error["fault"], error["executed"]) == ("platform", "no"), error
+
+    assert sandbox.output("ls -A /tmp/made") == ""
+    assert not sandbox.run("touch /tmp/made/step", step="s")["replayed"]
+    assert sandbox.memo("m", value="2")["value"] == "2"
+    assert len(server.sandboxes()) == 1
+    assert [entry["index"] for entry in sandbox.trajectory()] == list(range(5))
+
+
+def test_a_result_that_could_not_be_logged_is_withheld_and_not_made_again(start_server):
+    server = start_server()
+    sandbox = server.create()
+    command = f"{COUNT}; sleep 619; echo done"
+    running = sandbox.begin(command, step="s")
+    sleeper = wait_until(lambda: server.sandbox_process("sleep 619"), "the command to start")
+    with unwritable(server.trajectory_file(1)):
+        os.kill(sleeper, signal.SIGKILL)
+        error = server.receive(running).expect(409, 500, 503).json()["error"]
+    assert error["fault"] == "platform" and error["executed"] != "no"
+
+    assert sandbox.run(command, step="s", timeout_s=5)["stdout"] == "done\n"
+    assert sandbox.read("/tmp/runs") == b"x\n"
+
+
+def test_bad_requests_for_a_trajectory_are_refused(server, sandbox):
+    route = f"{sandbox.route}/trajectory"
+    for start in ("-1", "x", "1.5", str(10**30)):
+        server.get(route, **{"from": start}).error(400, "invalid_request", "from")
+    server.get(route, form=1).error(400, "invalid_request", "form")
+    server.get("/v1/sandboxes/absent/trajectory").error(404, "not_found")
+    sandbox.output("true")
+    for index in (0, 1, 99):
+        server.get(f"{route}/{index}/content").error(404, "not_found")
+    for index in ("-1", "x", "..%2F1", str(10**30)):
+        assert server.get(f"{route}/{index}/content").expect(400, 404).json()["error"]["message"]
