@@ -1,0 +1,1 @@
+"""Trains a small model with TRL's GRPO, on rewards from dsec."""
