@@ -13,23 +13,25 @@ namespace json = boost::json;
 
 // Builds nothing, so a text of any size takes no memory.
 struct Checker {
-  // NOLINTBEGIN(readability-identifier-naming): Boost names them.
   static constexpr size_t max_object_size = SIZE_MAX;
   static constexpr size_t max_array_size = SIZE_MAX;
   static constexpr size_t max_key_size = SIZE_MAX;
   static constexpr size_t max_string_size = SIZE_MAX;
-  // NOLINTEND(readability-identifier-naming)
 
-  static constexpr auto accept = [](const auto&...) { return true; };
-  static constexpr auto on_document_begin = accept, on_document_end = accept;
-  static constexpr auto on_object_begin = accept, on_object_end = accept;
-  static constexpr auto on_array_begin = accept, on_array_end = accept;
-  static constexpr auto on_key_part = accept, on_key = accept;
-  static constexpr auto on_string_part = accept, on_string = accept;
-  static constexpr auto on_number_part = accept, on_double = accept;
-  static constexpr auto on_int64 = accept, on_uint64 = accept;
-  static constexpr auto on_bool = accept, on_null = accept;
-  static constexpr auto on_comment_part = accept, on_comment = accept;
+  static constexpr auto mark = [](const auto&...) { return true; };
+  static constexpr auto on_document_begin = mark, on_document_end = mark;
+  static constexpr auto on_object_begin = mark, on_object_end = mark;
+  static constexpr auto on_array_begin = mark, on_array_end = mark;
+  static constexpr auto on_bool = mark, on_null = mark;
+
+  static constexpr auto text = [](json::string_view, const auto&...) { return true; };
+  static constexpr auto on_key_part = text, on_key = text;
+  static constexpr auto on_string_part = text, on_string = text;
+  static constexpr auto on_comment_part = text, on_comment = text;
+  static constexpr auto on_number_part = text;
+
+  static constexpr auto number = [](auto, json::string_view, json::error_code&) { return true; };
+  static constexpr auto on_double = number, on_int64 = number, on_uint64 = number;
 };
 
 }  // namespace

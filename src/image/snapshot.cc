@@ -262,9 +262,9 @@ Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
     return packed;
   }
   const auto earlier = changes.below.end() - static_cast<ptrdiff_t>(changes.taken_in);
-  std::vector<Layer> upper(earlier, changes.below.end());
-  upper.push_back(packed);
-  return squash({changes.below.begin(), earlier}, upper, or_in_scratch(open, packed, scratch),
+  std::vector<Layer> merged_in(earlier, changes.below.end());
+  merged_in.push_back(packed);
+  return squash({changes.below.begin(), earlier}, merged_in, or_in_scratch(open, packed, scratch),
                 scratch, meter, &rules);
 }
 
