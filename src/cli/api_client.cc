@@ -17,7 +17,7 @@ bool is_connection_failure(const Error& error) {
   return error.os_error != 0 && !was_interrupted(error);
 }
 
-Result<> call_each(Api& api, const std::vector<Call>& calls) {
+Result<> call_each(Api& api, const std::vector<Call>& calls, const AnswerSink& report) {
   std::string failures;
   for (const Call& call : calls) {
     if (const auto answer = api.call(call); !answer) {
@@ -25,6 +25,8 @@ Result<> call_each(Api& api, const std::vector<Call>& calls) {
       if (is_connection_failure(answer.error()) || answer.error().code == Code::unauthenticated) {
         break;
       }
+    } else if (report) {
+      DSEC_CHECK(report(*answer));
     }
   }
   return failures.empty() ? ok() : fail(Code::invalid_request, failures);
@@ -148,6 +150,10 @@ Result<> Api::open(const Call& call) {
 
 Result<json::object> Api::call(const Call& call) {
   DSEC_CHECK(open(call));
+  return read_answer();
+}
+
+Result<json::object> Api::read_answer() {
   DSEC_TRY(body, client_->read_all(kLongestAnswer));
   return body.empty() ? json::object() : parse_object(body);
 }

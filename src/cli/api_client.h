@@ -37,6 +37,8 @@ class Api {
 
   // Starts an answer that is then read in pieces, or as JSON Lines.
   Result<> open(const Call& call);
+  // All of it, as `call` gives it.
+  Result<json::object> read_answer();
   // Empty at the end.
   Result<std::string_view> read_some() { return client_->read_some(); }
   // The end of the answer is an error: every stream has a last event that says so.
@@ -62,7 +64,8 @@ class Api {
 };
 
 // Goes on past a refusal, as `rm` does. The error has a line for each.
-Result<> call_each(Api& api, const std::vector<Call>& calls);
+using AnswerSink = std::function<Result<>(const json::object&)>;
+Result<> call_each(Api& api, const std::vector<Call>& calls, const AnswerSink& report = {});
 
 // Whether the connection failed, as opposed to the server refusing.
 bool is_connection_failure(const Error& error);

@@ -18,7 +18,7 @@ struct SandboxOptions {
   std::string image;
   std::optional<std::string> backend, workdir, user, qos, job, key;
   std::optional<int64_t> memory_limit_mb, memory_request_mb, disk_limit_mb, pids_limit;
-  std::optional<double> cpu_cores_limit, ttl_running_stop, wait_s;
+  std::optional<double> cpu_cores_limit, ttl_running_stop, ttl_paused_stop, wait_s;
   std::vector<std::string> layers, env, labels, network_rules;
 };
 
@@ -53,6 +53,32 @@ struct SnapshotOptions {
   std::vector<std::string> exclude;
   bool keep_traces = false;
   bool replace = false;
+};
+
+struct LogOptions {
+  std::optional<std::string> sandbox_id, job;
+  std::optional<int64_t> from;
+  bool full = false;
+  bool json = false;
+};
+
+struct ReplayOptions {
+  std::string source;                     // A sandbox's id, or an exported file.
+  std::optional<std::string> sandbox_id;  // Whose entries to take from a file.
+  std::optional<double> process_wait_s, wait_s;
+  bool keep = false;
+};
+
+struct PauseOptions {
+  std::vector<std::string> ids;
+  std::optional<std::string> job;
+  bool wait_reclaim = false;
+};
+
+struct ForkOptions {
+  std::optional<int64_t> count;
+  std::optional<std::string> checkpoint;
+  std::optional<double> wait_s;
 };
 
 struct ImportOptions {
@@ -97,6 +123,20 @@ Result<> rm_command(Api& api, const RemoveOptions& options);
 Result<> env_command(const Credentials& credentials);
 Result<> cp_command(Api& api, const CopyOptions& options);
 Result<> snapshot_command(Api& api, const SnapshotOptions& options);
+
+Result<> log_command(Api& api, const LogOptions& options);
+// Gives 0 if no step differs, 1 if one does, or the code for a signal.
+Result<int> replay_command(Api& api, const ReplayOptions& options);
+
+Result<> pause_command(Api& api, const PauseOptions& options);
+Result<> resume_command(Api& api, const PauseOptions& options);
+Result<> job_command(Api& api, const std::string& job, bool as_json);
+Result<> fork_command(Api& api, const std::string& id, const ForkOptions& options, bool as_json);
+Result<> checkpoint_create_command(Api& api, const std::string& id, const std::string& name);
+Result<> checkpoint_ls_command(Api& api, const std::string& id, bool as_json);
+Result<> checkpoint_rm_command(Api& api, const std::string& id,
+                               const std::vector<std::string>& names);
+Result<> rollback_command(Api& api, const std::string& id, const std::string& checkpoint);
 
 Result<> import_command(Api& api, const ImportOptions& options);
 Result<> image_ls_command(Api& api, bool as_json);

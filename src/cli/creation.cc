@@ -30,6 +30,7 @@ Result<json::object> describe(const SandboxOptions& options) {
   set_if_given(body, "disk_limit_mb", options.disk_limit_mb);
   set_if_given(body, "pids_limit", options.pids_limit);
   set_if_given(body, "ttl_running_stop", options.ttl_running_stop);
+  set_if_given(body, "ttl_paused_stop", options.ttl_paused_stop);
   set_if_given(body, "workdir", options.workdir);
   set_if_given(body, "init_user", options.user);
   set_if_given(body, "qos", options.qos);
@@ -73,8 +74,13 @@ void explain_wait(const Error& error, const std::string& image) {
 
 Result<std::string> create_sandbox(Api& api, const SandboxOptions& options) {
   DSEC_TRY(body, describe(options));
+  return create_from_body(api, std::move(body), options.wait_s);
+}
+
+Result<std::string> create_from_body(Api& api, json::object body, std::optional<double> wait_s) {
+  const std::string image = text_at(body, "image");
   Call call{.method = "POST", .path = {"sandboxes"}, .json = std::move(body)};
-  const double allowed = options.wait_s.value_or(kUsualWaitSeconds);
+  const double allowed = wait_s.value_or(kUsualWaitSeconds);
   Deadline deadline = after(from_seconds(allowed));
   double wait = std::min(allowed, kFirstWaitSeconds);
   std::optional<Code> explained;
@@ -88,7 +94,7 @@ Result<std::string> create_sandbox(Api& api, const SandboxOptions& options) {
     }
     const Error& error = sandbox.error();
     // An import is waited for to its end, unless the user has set a limit.
-    if (error.code == Code::image_importing && !options.wait_s) {
+    if (error.code == Code::image_importing && !wait_s) {
       deadline = after(from_seconds(allowed));
     }
     const bool can_wait = error.code == Code::image_importing || error.code == Code::no_capacity;
@@ -96,7 +102,7 @@ Result<std::string> create_sandbox(Api& api, const SandboxOptions& options) {
       return Failure(error);
     }
     if (std::exchange(explained, error.code) != error.code) {
-      explain_wait(error, options.image);
+      explain_wait(error, image);
     }
     // A full queue refuses at once, whatever the wait.
     DSEC_CHECK(pause_for(earliest_retry - Clock::now(), api.interrupt()));

@@ -94,6 +94,10 @@ std::string format_size(uint64_t bytes) {
   return text;
 }
 
+std::string format_count(uint64_t count, std::string_view one, std::string_view many) {
+  return cat(count, ' ', count == 1 ? one : many);
+}
+
 std::string format_time(std::string_view time) {
   std::string text(time.substr(0, std::string_view("2026-01-02T03:04:05").size()));
   std::ranges::replace(text, 'T', ' ');

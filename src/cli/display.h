@@ -22,6 +22,9 @@ std::string format_table(const std::vector<Row>& rows);
 
 std::string format_size(uint64_t bytes);
 
+// "1 file", "2 files".
+std::string format_count(uint64_t count, std::string_view one, std::string_view many);
+
 // "2026-01-02 03:04:05" from RFC 3339.
 std::string format_time(std::string_view time);
 

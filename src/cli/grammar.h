@@ -11,6 +11,11 @@
 
 namespace dsec::cli {
 
+constexpr int kFailed = 1;
+constexpr int kBadUsage = 2;
+// For commands whose exit code is a result, as in env(1) and timeout(1).
+constexpr int kCouldNotRun = 125;
+
 // Where parsing puts what it finds.
 struct Arguments {
   ServeOptions server;
@@ -21,6 +26,12 @@ struct Arguments {
   ListOptions list;
   RemoveOptions remove;
   SnapshotOptions snapshot;
+  LogOptions log;
+  ReplayOptions replay;
+  PauseOptions pause;
+  ForkOptions fork;
+  std::string job, checkpoint;
+  std::vector<std::string> checkpoints;
   ImportOptions import;
   BulkOptions bulk;
   BuildOptions build;
@@ -55,9 +66,11 @@ struct Command {
   Action action;  // Empty for a group, which comes before its commands.
   // What is wrong with a command line that parsed, or nullptr.
   std::function<const char*()> misuse;
+  int failure_code = kFailed;
 };
 
 std::vector<Command> sandbox_grammar(Arguments& to);
+std::vector<Command> rollout_grammar(Arguments& to);
 std::vector<Command> image_grammar(Arguments& to);
 std::vector<Command> server_grammar(Arguments& to);
 

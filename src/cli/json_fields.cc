@@ -30,6 +30,14 @@ std::optional<int64_t> number_at(const json::object& object, std::string_view na
   return value->get_int64();
 }
 
+std::optional<double> real_at(const json::object& object, std::string_view name) {
+  const json::value* value = object.if_contains(name);
+  if (value == nullptr || !value->is_number()) {
+    return std::nullopt;
+  }
+  return value->to_number<double>();
+}
+
 uint64_t size_at(const json::object& object, std::string_view name) {
   return static_cast<uint64_t>(std::max<int64_t>(number_at(object, name).value_or(0), 0));
 }

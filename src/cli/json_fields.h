@@ -17,6 +17,7 @@ std::string to_text(const json::value& value);
 // A field that is absent or of another type reads as empty.
 std::string text_at(const json::object& object, std::string_view name);
 std::optional<int64_t> number_at(const json::object& object, std::string_view name);
+std::optional<double> real_at(const json::object& object, std::string_view name);
 uint64_t size_at(const json::object& object, std::string_view name);
 bool flag_at(const json::object& object, std::string_view name);
 const json::object& object_at(const json::object& object, std::string_view name);

@@ -11,11 +11,6 @@
 namespace dsec::cli {
 namespace {
 
-constexpr int kFailed = 1;
-constexpr int kBadUsage = 2;
-// For commands that pass on another program's exit code, as in env(1) and timeout(1).
-constexpr int kCouldNotRun = 125;
-
 CLI::Option* declare(CLI::App* app, const Parameter& parameter, bool& value) {
   return app->add_flag(parameter.names, value, parameter.help);
 }
@@ -63,7 +58,7 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "dsec " DSEC_VERSION);
     app_.require_subcommand(0, 1);
-    for (const auto grammar : {sandbox_grammar, image_grammar, server_grammar}) {
+    for (const auto grammar : {sandbox_grammar, rollout_grammar, image_grammar, server_grammar}) {
       for (Command& command : grammar(arguments_)) {
         add_command(std::move(command));
       }
@@ -109,7 +104,7 @@ class CommandLine {
     if (!exit_code) {
       notify(exit_code.error().message);
     }
-    return exit_code.value_or(runs_program ? kCouldNotRun : kFailed);
+    return exit_code.value_or(runs_program ? kCouldNotRun : command.failure_code);
   }
 
  private:

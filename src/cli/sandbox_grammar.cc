@@ -15,6 +15,7 @@ std::vector<Parameter> sandbox_parameters(SandboxOptions& to) {
       {"--disk", &to.disk_limit_mb, "MB", "Limit on changed files"},
       {"--pids", &to.pids_limit, "COUNT", "Limit on processes and threads"},
       {"--ttl", &to.ttl_running_stop, "SECONDS", "Stop after this long idle; 0 is never"},
+      {"--ttl-paused", &to.ttl_paused_stop, "SECONDS", "Stop after this long paused; 0 is never"},
       {"--wait", &to.wait_s, "SECONDS", "How long to wait for room or for the image", {{0, 86400}}},
       {"-e,--env", &to.env, "NAME[=VALUE]", "Set a variable, or pass yours on"},
       {"-w,--workdir", &to.workdir, "DIR", "In place of the image's WORKDIR"},

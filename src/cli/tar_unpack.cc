@@ -1,12 +1,11 @@
 // libarchive reads the entries, but they are written here, one path component at a time from the
 // target's descriptor. Its own writer works by path from the current directory.
-#include <archive.h>
 #include <archive_entry.h>
 #include <sys/stat.h>
 
 #include <ranges>
 
-#include "cli/tar.h"
+#include "cli/tar_reader.h"
 #include "os/file.h"
 
 namespace dsec::cli {
@@ -36,36 +35,16 @@ mode_t current_umask() {
 class Unpacker {
  public:
   Unpacker(const ByteSource& source, int root, const SkipSink& skipped)
-      : source_(source), root_(root), skipped_(skipped) {}
-  Unpacker(const Unpacker&) = delete;
-  Unpacker& operator=(const Unpacker&) = delete;
-  ~Unpacker() { archive_read_free(archive_); }
+      : reader_(source), root_(root), skipped_(skipped) {}
 
   Result<> unpack() {
-    DSEC_CHECK(check(archive_read_support_format_tar(archive_)));
-    DSEC_CHECK(check(archive_read_open(archive_, this, nullptr, receive, nullptr)));
-    while (true) {
-      archive_entry* entry = nullptr;
-      const int status = archive_read_next_header(archive_, &entry);
-      DSEC_CHECK(check(status));
-      if (status == ARCHIVE_EOF) {
-        break;
-      }
-      const char* name = archive_entry_pathname(entry);
-      if (name == nullptr) {
-        return fail(Code::invalid_request, "the archive has an entry without a name");
-      }
+    DSEC_CHECK(reader_.read_entries([&](archive_entry* entry, const char* name) -> Result<> {
       if (auto placed = place(entry, name); !placed) {
         return fail_within(placed.error(), "unpack ", quote(name));
       }
-    }
-    // Only the source's own end shows that the archive was not cut between two entries.
-    while (true) {
-      DSEC_TRY(padding, source_());
-      if (padding.empty()) {
-        return finish_folders();
-      }
-    }
+      return {};
+    }));
+    return finish_folders();
   }
 
  private:
@@ -74,26 +53,6 @@ class Unpacker {
     mode_t mode;
     timespec modified;
   };
-
-  static la_ssize_t receive(archive*, void* self, const void** bytes) {
-    auto& unpacker = *static_cast<Unpacker*>(self);
-    const auto piece = unpacker.source_();
-    if (!piece) {
-      unpacker.received_ = Failure(piece.error());
-      return ARCHIVE_FATAL;
-    }
-    *bytes = piece->data();
-    return std::ssize(*piece);
-  }
-
-  // A warning is about a name that the locale cannot show; its bytes are kept.
-  Result<> check(int status) {
-    if (received_ && status < ARCHIVE_OK && status != ARCHIVE_WARN) {
-      const char* reason = archive_error_string(archive_);
-      return fail(Code::invalid_request, "damaged archive: ", reason != nullptr ? reason : "");
-    }
-    return received_;
-  }
 
   // The folder that holds `path`, made if need be.
   Result<Fd> open_parent(const Path& path) {
@@ -164,20 +123,13 @@ class Unpacker {
   }
 
   Result<> fill(const Fd& file, int64_t size) {
-    while (true) {
-      const void* bytes = nullptr;
-      size_t count = 0;
-      la_int64_t offset = 0;
-      const int status = archive_read_data_block(archive_, &bytes, &count, &offset);
-      DSEC_CHECK(check(status));
-      if (status == ARCHIVE_EOF) {
-        // A sparse file may end in a hole.
-        DSEC_SYS(ftruncate(file.get(), size), "set its length");
-        return {};
-      }
+    DSEC_CHECK(reader_.read_content([&](int64_t offset, std::string_view bytes) -> Result<> {
       DSEC_SYS(lseek(file.get(), offset, SEEK_SET), "seek");
-      DSEC_CHECK(write_all(file.get(), {static_cast<const char*>(bytes), count}));
-    }
+      return write_all(file.get(), bytes);
+    }));
+    // A sparse file may end in a hole.
+    DSEC_SYS(ftruncate(file.get(), size), "set its length");
+    return {};
   }
 
   // Last, and children first: a folder's mode may forbid writing, and writing changes its time.
@@ -192,12 +144,10 @@ class Unpacker {
     return {};
   }
 
-  const ByteSource& source_;
+  TarReader reader_;
   const int root_;
   const SkipSink& skipped_;
   const mode_t allowed_mode_ = 0777 & ~current_umask();
-  archive* archive_ = archive_read_new();
-  Result<> received_;
   std::vector<NewFolder> new_folders_;
 };
 

@@ -1,0 +1,136 @@
+#include "cli/replay/processes.h"
+
+#include <algorithm>
+#include <set>
+
+#include "cli/display.h"
+#include "cli/interrupts.h"
+
+namespace dsec::cli {
+namespace {
+
+constexpr Duration kSilentWait = 5s;
+
+// The caller may have waited for its end, which may take longer this time.
+Duration time_to_end(Duration had) { return had * 3 / 2 + 2s; }
+
+// It may have been cut short on purpose, so it gets little more than it had.
+Duration time_before_control(Duration had) { return had + 250ms; }
+
+}  // namespace
+
+Deadline ReplayedProcesses::due(const LogEntry& next, LogTime now) const {
+  const auto addressed = next.is_for_process()
+                             ? id_for_logged_.find(size_at(next.request, "process"))
+                             : id_for_logged_.end();
+  Deadline latest;
+  for (const auto& [id, process] : running_) {
+    const Duration had = std::clamp<LogTime>(now - process.logged, 0ms, 24h);
+    Duration allowed = time_to_end(had);
+    if (addressed != id_for_logged_.end() && addressed->second == id) {
+      // A pipe holds input until it is wanted, but a terminal acts on Ctrl-C at once.
+      const bool can_queue = next.kind == "input" && !process.has_terminal;
+      allowed = can_queue ? Duration() : time_before_control(had);
+      // Keys follow one another closely, and the margins would add up.
+      allowed = next.kind == "input" ? std::min(allowed, 2 * had) : allowed;
+    }
+    latest = std::max(latest, process.replayed + std::min(allowed, longest_wait_));
+  }
+  return latest;
+}
+
+Result<> ReplayedProcesses::drop_ended() {
+  DSEC_TRY(reply, replica_.send(replica_.to("GET", {"processes"})));
+  std::set<uint64_t> alive;
+  for (const json::object& process : objects_at(reply.answer, "processes")) {
+    if (!object_at(process, "error").empty()) {
+      return Failure(error_in(process));
+    }
+    if (flag_at(process, "running")) {
+      alive.insert(size_at(process, "id"));
+    }
+  }
+  std::erase_if(running_, [&](const auto& process) { return !alive.contains(process.first); });
+  return {};
+}
+
+Result<> ReplayedProcesses::wait_before(const LogEntry& next, LogTime now) {
+  const Deadline began = Clock::now();
+  for (Duration pause = 2ms; any_running(); pause = std::min<Duration>(pause * 2, 100ms)) {
+    DSEC_CHECK(drop_ended());
+    const Duration left = due(next, now) - Clock::now();
+    if (left <= Duration()) {
+      break;
+    }
+    if (Clock::now() > began + kSilentWait && !std::exchange(explained_, true)) {
+      notify(cat("before entry ", next.index, ", a background process gets the time that it had; ",
+                 "--process-wait sets a limit"));
+    }
+    DSEC_CHECK(pause_for(std::min(pause, left), replica_.api().interrupt()));
+  }
+  return {};
+}
+
+Result<Reply> ReplayedProcesses::start(const LogEntry& entry, LogTime now) {
+  json::object body = entry.request;
+  body.erase("keep_output");  // It would wait for a reader.
+  DSEC_TRY(reply, replica_.post({"processes"}, std::move(body)));
+  if (!reply.refusal) {
+    const uint64_t id = size_at(reply.answer, "id");
+    running_[id] = {entry.request.contains("terminal"), now, Clock::now()};
+    if (entry.succeeded()) {
+      id_for_logged_[size_at(*entry.result, "id")] = id;
+    }
+  }
+  return std::move(reply);
+}
+
+bool ReplayedProcesses::knows(const LogEntry& entry) const {
+  return id_for_logged_.contains(size_at(entry.request, "process"));
+}
+
+Result<Reply> ReplayedProcesses::send_input(const std::string& id, const json::object& request) {
+  Call call = replica_.to("POST", {"processes", id, "stdin"});
+  call.query = {{"step", unique_name()}, {"close", flag_at(request, "close") ? "true" : "false"}};
+  call.bytes = bytes_at(request, "data");
+  const Deadline give_up = after(longest_wait_);
+  while (true) {
+    DSEC_TRY(reply, replica_.send(call));
+    const bool is_behind = reply.refusal && reply.refusal->code == Code::quota_exceeded;
+    if (!is_behind || Clock::now() >= give_up) {
+      return std::move(reply);
+    }
+    DSEC_CHECK(pause_for(100ms, replica_.api().interrupt()));
+  }
+}
+
+Result<Reply> ReplayedProcesses::control(const LogEntry& entry, LogTime now) {
+  const uint64_t number = id_for_logged_.at(size_at(entry.request, "process"));
+  const std::string id = cat(number);
+  json::object body = entry.request;
+  body.erase("process");
+  Result<Reply> reply;
+  if (entry.kind == "input") {
+    reply = send_input(id, body);
+  } else if (entry.kind == "signal") {
+    reply = replica_.post({"processes", id, "signal"}, std::move(body));
+  } else if (entry.kind == "resize") {
+    Call call = replica_.to("POST", {"processes", id, "resize"});
+    call.json = std::move(body);
+    reply = replica_.send(call);
+  } else {
+    reply = replica_.send(replica_.to("DELETE", {"processes", id}));
+  }
+  if (const auto found = running_.find(number); found != running_.end()) {
+    found->second.logged = now;
+    found->second.replayed = Clock::now();
+  }
+  return reply;
+}
+
+void ReplayedProcesses::forget() {
+  id_for_logged_.clear();
+  running_.clear();
+}
+
+}  // namespace dsec::cli
