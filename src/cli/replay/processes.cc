@@ -15,7 +15,15 @@ constexpr Duration kSilentWait = 5s;
 Duration time_to_end(Duration had) { return had * 3 / 2 + 2s; }
 
 // It may have been cut short on purpose, so it gets little more than it had.
-Duration time_before_control(Duration had) { return had + 250ms; }
+Duration time_before_control(const LogEntry& control, bool has_terminal, Duration had) {
+  constexpr Duration kMargin = 250ms;
+  if (control.kind != "input") {
+    return had + kMargin;
+  }
+  // A pipe holds input until it is wanted, but a terminal acts on Ctrl-C at once. Keys follow one
+  // another closely, and whole margins would add up.
+  return has_terminal ? had + std::min(had, kMargin) : Duration();
+}
 
 }  // namespace
 
@@ -26,14 +34,9 @@ Deadline ReplayedProcesses::due(const LogEntry& next, LogTime now) const {
   Deadline latest;
   for (const auto& [id, process] : running_) {
     const Duration had = std::clamp<LogTime>(now - process.logged, 0ms, 24h);
-    Duration allowed = time_to_end(had);
-    if (addressed != id_for_logged_.end() && addressed->second == id) {
-      // A pipe holds input until it is wanted, but a terminal acts on Ctrl-C at once.
-      const bool can_queue = next.kind == "input" && !process.has_terminal;
-      allowed = can_queue ? Duration() : time_before_control(had);
-      // Keys follow one another closely, and the margins would add up.
-      allowed = next.kind == "input" ? std::min(allowed, 2 * had) : allowed;
-    }
+    const bool is_addressed = addressed != id_for_logged_.end() && addressed->second == id;
+    const Duration allowed =
+        is_addressed ? time_before_control(next, process.has_terminal, had) : time_to_end(had);
     latest = std::max(latest, process.replayed + std::min(allowed, longest_wait_));
   }
   return latest;

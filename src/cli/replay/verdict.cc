@@ -16,6 +16,10 @@ bool would_fail_again(const LogEntry& entry) {
   if (entry.kind == "checkpoint" || entry.kind == "rollback") {
     return false;
   }
+  // A transfer that its client broke off has the same code as one with a bad path.
+  if (text_at(entry.error(), "message").starts_with("the client ")) {
+    return false;
+  }
   return code == Code::invalid_request || code == Code::forbidden ||
          (code == Code::not_found && !entry.is_for_process());
 }
