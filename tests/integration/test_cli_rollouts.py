@@ -458,7 +458,7 @@ class TestReplay:
         assert replica.state() == "stopped"
 
     def test_losing_the_sandbox_is_no_difference(self, start_server):
-        server = start_server("warm_pool = 0")
+        server = start_server("container.warm_pool = 0")
         sandbox = server.create()
         log_a_gated_command(sandbox)
         sandbox.delete()
