@@ -359,11 +359,14 @@ class TestReplay:
         message = replay(server, foreign, CLI_FAILED).stderr
         assert "entry 1" in message and "this server does not have" in message
 
-    def test_a_masked_key_is_no_difference(self, server, sandbox):
+    def test_a_masked_key_is_pointed_out(self, server, sandbox):
         sandbox.write("/tmp/key", server.api_key.encode())
-        sandbox.output(f"cat /tmp/key; echo {server.api_key}")
+        sandbox.output(f"cat /tmp/key; echo '{server.api_key}'")
         sandbox.read("/tmp/key", step="read")
         assert "masked" in replay(server, sandbox, 0).stderr
+        sandbox.output(f"echo {server.api_key} | cksum")
+        shown = replay(server, sandbox, DIFFERS).stdout
+        assert "entry 4 may be the cause: a key in it seems to be masked" in shown
 
     def test_processes_get_their_input_signals_and_time(self, server, sandbox):
         script = "sleep 0.3; cat > /tmp/in; head -c 3M /dev/zero; echo end >> /tmp/in"

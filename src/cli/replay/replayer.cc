@@ -24,6 +24,12 @@ Duration patience_for(const json::object& command) {
   return from_seconds(std::clamp(timeout, 0.0, kLongestTimeoutSeconds)) + Call().patience;
 }
 
+// The log has a star for each letter of a key, and a shell takes those for a glob.
+bool seems_to_mask_a_key(const LogEntry& entry) {
+  constexpr size_t kShortestKey = 32;
+  return to_text(entry.request).find(std::string(kShortestKey, '*')) != std::string::npos;
+}
+
 std::string why_untrusted(const LogEntry& entry) {
   return entry.result ? cat("it ended with ", text_at(entry.error(), "code"))
                       : "it has no result in the log";
@@ -88,6 +94,9 @@ Result<Difference> Replayer::take(const LogEntry& entry) {
     DSEC_CHECK(processes_.wait_before(entry, now_));
     DSEC_TRY(observed, repeat(entry));
     seen = std::move(observed);
+    if (seems_to_mask_a_key(entry)) {
+      last_doubt_ = cat("entry ", entry.index, " may be the cause: a key in it seems to be masked");
+    }
     if (treatment == Treatment::attempt) {
       seen = {.doubt = why_untrusted(entry) + ", so it was repeated but not compared"};
     }
