@@ -48,6 +48,11 @@ std::string join(const std::vector<std::string>& words) {
   return text;
 }
 
+std::string format_outputs(const json::object& result, Length length) {
+  return format_block("stdout", bytes_at(result, "stdout"), length) +
+         format_block("stderr", bytes_at(result, "stderr"), length);
+}
+
 Summary of_program(const LogEntry& entry, const json::object& result, Length length) {
   const json::object& request = entry.request;
   const std::string program =
@@ -67,8 +72,7 @@ Summary of_program(const LogEntry& entry, const json::object& result, Length len
   summary.result = cat(format_ending(result), ", ", size_at(result, "wall_ms"), " ms",
                        flag_at(result, "truncated") ? ", output truncated" : "",
                        flag_at(result, "shell_reset") ? ", shell reset" : "");
-  summary.blocks += format_block("stdout", bytes_at(result, "stdout"), length);
-  summary.blocks += format_block("stderr", bytes_at(result, "stderr"), length);
+  summary.blocks += format_outputs(result, length);
   return summary;
 }
 
@@ -114,6 +118,11 @@ Summary summarise(const LogEntry& entry, Length length) {
   }
   if (entry.is_read() || entry.is_write()) {
     return of_transfer(request, result, length);
+  }
+  if (kind == "exit") {
+    return {cat("process ", size_at(request, "process")),
+            format_ending(result) + (flag_at(result, "truncated") ? ", output truncated" : ""),
+            format_outputs(result, length)};
   }
   if (entry.is_for_process()) {
     return {cat("process ", size_at(request, "process"),

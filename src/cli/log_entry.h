@@ -22,7 +22,8 @@ struct LogEntry {
   bool is_read() const { return kind == "read_file" || kind == "read_folder"; }
   bool is_write() const { return kind == "write_file" || kind == "write_folder"; }
   bool is_for_process() const {
-    return kind == "input" || kind == "signal" || kind == "resize" || kind == "kill";
+    return kind == "input" || kind == "signal" || kind == "resize" || kind == "kill" ||
+           kind == "exit";
   }
   // Zero if `at` is not a time.
   std::chrono::milliseconds time() const;

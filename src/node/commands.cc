@@ -9,6 +9,8 @@ namespace {
 
 using protocol::Outcome;
 
+constexpr size_t kLoggedProcessOutput = 256 * kKiB;
+
 Failure nonsense() {
   return Failure(
       Error{Code::internal, "the agent's answer makes no sense", Executed::unknown, EPROTO});
@@ -66,37 +68,94 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
   if (!item) {
     co_return Failure(co_await agents_.explain(sandbox_, item.error()));
   }
-  const auto* ended = std::get_if<protocol::ProcessState>(&*item);
-  if (ended != nullptr && ended->outcome == Outcome::out_of_memory && sandbox_->live() &&
+  if (const auto* output = std::get_if<protocol::Output>(&*item)) {
+    keep(*output);
+    co_return item;
+  }
+  const auto ending = co_await vouch_for(std::get<protocol::ProcessState>(*item));
+  co_await log_end(ending);
+  co_return ending ? item : Failure(ending.error());
+}
+
+void OutputStream::keep(const protocol::Output& output) {
+  const size_t kept = end_.out.size() + end_.err.size();
+  if (end_.truncated || output.offset != kept) {
+    end_.truncated = true;
+    return;
+  }
+  (output.is_stderr ? end_.err : end_.out).append(output.bytes, 0, kLoggedProcessOutput - kept);
+  end_.truncated = kept + output.bytes.size() > kLoggedProcessOutput;
+}
+
+Task<Result<protocol::ProcessState>> OutputStream::vouch_for(protocol::ProcessState ended) {
+  if (ended.outcome == Outcome::out_of_memory && sandbox_->live() &&
       !sandbox_->instance->has_hit_memory_limit()) {
     co_return exhausted("memory");
   }
-  if (ended != nullptr) {
-    DSEC_CO_CHECK(co_await agents_.store().check_process(sandbox_, ended->id, ending_of(*ended)));
+  DSEC_CO_CHECK(co_await agents_.store().check_process(sandbox_, ended.id, ending_of(ended)));
+  co_return ended;
+}
+
+// The process has ended whether or not the log can say so.
+Task<> OutputStream::log_end(Result<protocol::ProcessState> ending) {
+  if (std::exchange(sandbox_->process(process_).end_logged, true)) {
+    co_return;
   }
-  co_return item;
+  StepRequest request{.kind = trajectory::Kind::exit,
+                      .request = wire::encode_fields(protocol::Watch{process_}),
+                      .wakes = false};
+  const Steps::Action action = [&](Steps::Attempt) -> Task<Result<Answer>> {
+    DSEC_CO_CHECK(ending);
+    end_.outcome = ending->outcome;
+    end_.exit_code = ending->exit_code;
+    co_return Answer{wire::encode_fields(end_)};
+  };
+  co_await steps_.perform(sandbox_, request, action);
+}
+
+void Commands::adopt(const SandboxPtr& sandbox) {
+  for (trajectory::Intent& intent : std::exchange(sandbox->history.unanswered, {})) {
+    spawn(rejoin(sandbox, std::move(intent)));
+  }
+}
+
+Task<> Commands::rejoin(SandboxPtr sandbox, trajectory::Intent intent) {
+  protocol::Run request;
+  wire::decode_fields(intent.request, request);
+  request.only_rejoin = true;
+  StepRequest step{.step = {std::move(intent.step)},
+                   .request = std::move(intent.request),
+                   .fingerprint = std::move(intent.fingerprint),
+                   .wakes = false};
+  co_await run_step(sandbox, request, step);
 }
 
 Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, protocol::Run& request,
                                                         const Step& step) {
+  StepRequest step_request{.step = step,
+                           .request = wire::encode_fields(request),
+                           .fingerprint = step.name.empty() ? "" : fingerprint_of(request),
+                           .longest = std::chrono::milliseconds(request.timeout_ms)};
+  DSEC_CO_TRY(result, co_await run_step(sandbox, request, step_request));
+  co_return unpack<protocol::Finished>(result);
+}
+
+Task<Result<StepResult>> Commands::run_step(SandboxPtr sandbox, protocol::Run& request,
+                                            StepRequest& step) {
   // Connected now, so that the agent wakes while the step's intent is being logged.
   const bool is_due = sandbox->live() && !sandbox->changing && !sandbox->replaying;
   Fd early = is_due ? sandbox->instance->connect().value_or(Fd()) : Fd();
   std::optional<AgentLink> link;
-  StepRequest step_request{.step = step,
-                           .kind = trajectory::Kind::command,
-                           .request = wire::encode_fields(request),
-                           .fingerprint = step.name.empty() ? "" : fingerprint_of(request),
-                           .longest = std::chrono::milliseconds(request.timeout_ms)};
+  step.kind = trajectory::Kind::command;
   const Steps::Action action = [&](Steps::Attempt attempt) {
     request.token = attempt.token;
     return execute(sandbox, request, attempt.first_began, std::move(early), link);
   };
-  DSEC_CO_TRY(result, co_await steps_.perform(sandbox, step_request, action));
-  if (link && result.stored && request.token != 0) {
+  auto result = co_await steps_.perform(sandbox, step, action);
+  if (result && link && request.token != 0) {
     spawn(forget_result(std::move(*link)));
   }
-  co_return unpack<protocol::Finished>(result);
+  co_return result;
 }
 
 Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request,
@@ -211,7 +270,7 @@ Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch r
   if (auto found = co_await link.expect<protocol::Done>(after(kAgentPatience)); !found) {
     co_return Failure(co_await agents_.explain(sandbox, found.error()));
   }
-  co_return OutputStream(agents_, sandbox, std::move(link));
+  co_return OutputStream(agents_, steps_, sandbox, std::move(link), request);
 }
 
 Task<Result<bool>> Commands::control(SandboxPtr sandbox, StepRequest request,

@@ -8,21 +8,44 @@ namespace dsec {
 
 constexpr uint64_t kLargestOutput = 16 * kMiB;
 
-// A background process's output, as it comes.
+// How a background process ended, and the start of its output. Stored in wire form.
+struct ProcessEnd {
+  protocol::Outcome outcome = protocol::Outcome::exited;
+  uint8_t exit_code = 0;
+  std::string out;
+  std::string err;
+  bool truncated = false;
+  DSEC_WIRE(outcome, exit_code, out, err, truncated)
+};
+
+// A background process's output, as it comes. The first to see the process end logs that.
 class OutputStream {
  public:
   // Nothing, if there was silence until the deadline.
   using Item = std::variant<std::monostate, protocol::Output, protocol::ProcessState>;
 
-  OutputStream(Agents& agents, SandboxPtr sandbox, AgentLink link)
-      : agents_(agents), sandbox_(std::move(sandbox)), link_(std::move(link)) {}
+  OutputStream(Agents& agents, Steps& steps, SandboxPtr sandbox, AgentLink link,
+               protocol::Watch request)
+      : agents_(agents),
+        steps_(steps),
+        sandbox_(std::move(sandbox)),
+        link_(std::move(link)),
+        process_(request.process),
+        end_{.truncated = request.offset > 0} {}
 
   Task<Result<Item>> next(Deadline deadline);
 
  private:
+  void keep(const protocol::Output& output);
+  Task<> log_end(Result<protocol::ProcessState> ending);
+  Task<Result<protocol::ProcessState>> vouch_for(protocol::ProcessState ended);
+
   Agents& agents_;
+  Steps& steps_;
   SandboxPtr sandbox_;
   AgentLink link_;
+  uint32_t process_;
+  ProcessEnd end_;
   // A background process is not activity, but its reader is.
   std::unique_ptr<Busy> busy_ = std::make_unique<Busy>(sandbox_);
 };
@@ -31,6 +54,10 @@ class Commands {
  public:
   Commands(Backend& backend, Agents& agents, Steps& steps, DiskGuard& disk)
       : backend_(backend), agents_(agents), steps_(steps), disk_(disk) {}
+
+  // At start-up. Logs the results of the commands that were running when the last server died,
+  // which would go with their sandbox if nobody asked again.
+  void adopt(const SandboxPtr& sandbox);
 
   // Fills in the request's token.
   Task<Result<Stepped<protocol::Finished>>> run(SandboxPtr sandbox, protocol::Run& request,
@@ -57,6 +84,8 @@ class Commands {
   }
 
  private:
+  Task<> rejoin(SandboxPtr sandbox, trajectory::Intent intent);
+  Task<Result<StepResult>> run_step(SandboxPtr sandbox, protocol::Run& request, StepRequest& step);
   Task<Result<bool>> control(SandboxPtr sandbox, StepRequest request,
                              std::function<std::string(uint64_t token)> encode);
   Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request,

@@ -83,7 +83,7 @@ Task<Result<Checkpoint>> Forks::open_checkpoint(SandboxPtr sandbox, const std::s
   if (found == nullptr) {
     co_return sandbox->live()
         ? fail(Code::not_found, "this sandbox has no checkpoint ", quote(name),
-               "; see \"dsec checkpoint ", sandbox->record.id, "\"")
+               "; see \"dsec checkpoint ls ", sandbox->record.id, "\"")
         : Failure(sandbox->gone());
   }
   const Checkpoint checkpoint = *found;

@@ -118,6 +118,9 @@ Result<int64_t> Journal::recover(Sandbox& sandbox) {
       if (head.offset > last_step) {
         DSEC_CHECK(index_step(serial, intent.step, head.offset));
       }
+      if (intent.kind == Kind::command && !intent.step.empty()) {
+        history.unanswered.push_back(std::move(intent));
+      }
     }
     history.tail = std::move(found.tail);
     return {};

@@ -31,6 +31,7 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
   DSEC_CHECK(node->hosting_.adopt());
   for (const auto& [id, sandbox] : node->sandboxes_.live()) {
     node->pauses_.adopt(sandbox);
+    node->commands_.adopt(sandbox);
   }
   spawn(node->stacks_.keep_house());
   spawn(node->jobs_.watch_leases());

@@ -15,6 +15,7 @@ void Pauses::adopt(const SandboxPtr& sandbox) {
   sandbox->clock_held = true;
   if (sandbox->paused()) {
     backend_.park(*sandbox->instance, true);
+    std::ignore = sandbox->instance->freeze(Duration::zero());
   } else {
     sandbox->instance->thaw();
   }

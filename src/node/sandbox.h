@@ -94,6 +94,8 @@ struct Record {
 struct History {
   trajectory::Tail tail;    // Empty if the sandbox had stopped when it was looked up.
   std::set<uint64_t> open;  // The entries that have no conclusion.
+  // The commands with a step that the last server left open, until their results are asked for.
+  std::vector<trajectory::Intent> unanswered;
   uint64_t content_bytes = 0;
   std::optional<Error> damage;
   bool sealed = false;
@@ -109,11 +111,12 @@ struct DiskUse {
   Deadline last_over = Deadline::min();
 };
 
-// A background process, as the store's watch knows it.
+// A background process, as the server knows it.
 struct ProcessRecord {
   uint32_t id = 0;
   Deadline began;
   std::optional<Result<>> verdict;
+  bool end_logged = false;
 };
 
 struct Stack;

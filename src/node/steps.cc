@@ -75,7 +75,7 @@ Result<StepResult> Steps::replay(Entry entry) const {
   if (conclusion.verdict != Verdict::succeeded) {
     return Failure(error_of(conclusion));
   }
-  return StepResult{std::move(conclusion.bytes), entry.index, true, true, true};
+  return StepResult{std::move(conclusion.bytes), entry.index, true, true};
 }
 
 Task<Result<StepResult>> Steps::perform(SandboxPtr sandbox, StepRequest& request,
@@ -189,11 +189,16 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, StepRequest& r
     }
     co_return Failure(sandbox->live() ? answer.error() : interrupted(name));
   }
-  const bool stored = co_await conclude(sandbox, request, attempt.index, answer);
+  auto logged = co_await conclude(sandbox, request, attempt.index, answer);
   if (!answer) {
     co_return Failure(std::move(answer.error()));
   }
-  co_return StepResult{std::move(answer->bytes), attempt.index, earlier.has_value(), stored};
+  // A retry can still get this answer. Given now, it might be missing from a rerun.
+  if (!logged && !name.empty() && request.rejoinable) {
+    logged.error().executed = Executed::unknown;
+    co_return Failure(std::move(logged.error()));
+  }
+  co_return StepResult{std::move(answer->bytes), attempt.index, earlier.has_value()};
 }
 
 Task<Result<uint64_t>> Steps::begin(SandboxPtr sandbox, const StepRequest& request) {
@@ -212,11 +217,11 @@ Task<Result<uint64_t>> Steps::begin(SandboxPtr sandbox, const StepRequest& reque
   co_return co_await store_.run_short(append, intent.request.size());
 }
 
-Task<bool> Steps::conclude(SandboxPtr sandbox, const StepRequest& request, uint64_t index,
-                           const Result<Answer>& answer) {
+Task<Result<>> Steps::conclude(SandboxPtr sandbox, const StepRequest& request, uint64_t index,
+                               const Result<Answer>& answer) {
   const auto verdict = answer ? Verdict::succeeded : verdict_on(answer.error(), request.step);
   if (!verdict) {
-    co_return false;
+    co_return ok();
   }
   Conclusion conclusion =
       answer ? Conclusion{*verdict, answer->bytes} : conclusion_of(answer.error(), *verdict);
@@ -229,7 +234,7 @@ Task<bool> Steps::conclude(SandboxPtr sandbox, const StepRequest& request, uint6
     log_warning("entry ", index, " of sandbox ", sandbox->record.id,
                 " has no logged result: ", logged.error().message);
   }
-  co_return logged.has_value();
+  co_return logged;
 }
 
 Task<Result<uint64_t>> Steps::take_epoch(SandboxPtr sandbox, const std::string& claim) {

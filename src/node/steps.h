@@ -38,7 +38,6 @@ struct StepResult {
   std::string bytes;
   uint64_t index = 0;
   bool replayed = false;
-  bool stored = false;
   bool from_log = false;  // The action was not called.
 };
 
@@ -102,8 +101,8 @@ class Steps {
   Task<Result<std::optional<trajectory::Entry>>> find(SandboxPtr sandbox,
                                                       const StepRequest& request);
   Task<Result<uint64_t>> begin(SandboxPtr sandbox, const StepRequest& request);
-  Task<bool> conclude(SandboxPtr sandbox, const StepRequest& request, uint64_t index,
-                      const Result<Answer>& answer);
+  Task<Result<>> conclude(SandboxPtr sandbox, const StepRequest& request, uint64_t index,
+                          const Result<Answer>& answer);
   Result<StepResult> replay(trajectory::Entry entry) const;
   Failure diverged(const Sandbox& sandbox, trajectory::Kind kind, std::string first,
                    const StepRequest& request) const;

@@ -24,7 +24,9 @@ enum class Kind : uint8_t {
   pause,       // These three have a reason's name.
   resume,
   stop,
+  exit,  // protocol::Watch, ProcessEnd
 };
+constexpr Kind kLastKind = Kind::exit;
 
 // Logged before the work starts.
 struct Intent {

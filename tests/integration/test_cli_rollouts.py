@@ -382,7 +382,23 @@ class TestReplay:
         server.delete(killed).expect(204)
         list(sandbox.events(signalled))
         assert sandbox.output("cat /tmp/size; ! grep -sx sleep /proc/*/comm") == "7 8\n"
-        assert "4 background processes" in replay(server, sandbox, 0).stdout
+        assert "for 1 background process" in replay(server, sandbox, 0).stdout
+
+    @pytest.mark.parametrize("script", [UNIQUE, f"{UNIQUE} >&2", "test -e /dev/shm/mark"])
+    def test_what_exec_printed_and_how_it_ended_are_compared(self, server, sandbox, script):
+        output(server, "exec", sandbox.id, "--", "echo", "alike")
+        sandbox.output("touch /dev/shm/mark")
+        output(server, "exec", sandbox.id, "--", "sh", "-c", script)
+        assert "exit 0\n    stdout | alike\n" in output(server, "log", sandbox.id)
+        entries = [entry for entry in sandbox.trajectory() if entry["kind"] != "command"]
+        shown = replay(server, entries, DIFFERS).stdout
+        assert shown.startswith(f"differs at entry {entries[-1]['index']}, exit process 2")
+
+    def test_a_process_that_ended_and_now_does_not_is_a_difference(self, server, sandbox):
+        sandbox.output("touch /tmp/mark")
+        output(server, "exec", sandbox.id, "--", "sh", "-c", "test -e /tmp/mark || sleep 600")
+        entries = [entry for entry in sandbox.trajectory() if entry["kind"] != "command"]
+        assert "+ still running" in replay(server, entries, DIFFERS, "--process-wait", 0.2).stdout
 
     def test_a_process_that_never_ends_holds_a_replay_up_no_longer_than_allowed(
         self, server, sandbox

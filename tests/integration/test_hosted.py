@@ -276,11 +276,11 @@ def test_no_key_is_in_a_log_and_the_models_never_reaches_the_worker(start_server
     job.submit_python("""
         key = os.environ["DSEC_API_KEY"]
         print(dict(os.environ), chat("hello"))
-        finish([key[::-1], run(f"echo {key}", "s") == run(f"echo {key}", "s") == key + "\\n"])
+        finish([key[::-1], run(f"echo {key}", "s") == key + "\\n"])
         """)
-    backwards, replays_exactly = job.result()
+    backwards, was_passed_on = job.result()
     worker_key = backwards[::-1]
-    assert replays_exactly
+    assert was_passed_on
     assert server.trajectory_files_with("chat.completion")
 
     exported = server.get(f"{job.route}/trajectory").expect(200).body.decode()

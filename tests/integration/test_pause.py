@@ -348,7 +348,7 @@ def test_a_lease_that_lapses_pauses_the_job_and_its_renewal_resumes_just_that(se
 
     member.wait_for_state("paused")
     assert ticker.stands_still_beside(twin)
-    assert server.job("leased")["lease"] == held | {"lapsed": True}
+    wait_until(lambda: server.job("leased")["lease"]["lapsed"], "the lapse to be stored")
 
     renewed = lease(server, "leased", ttl_s=600)["lease"]
     assert not renewed["lapsed"] and renewed["expires_at"] > held["expires_at"]

@@ -274,12 +274,14 @@ def test_hosted_rollouts_are_collected_with_their_tokens(client, job):
         submit(client, job, "a/0", command="python3 /agent/main.py")
         (first,) = client.collect(job)
         submit(client, job, "b/0", argv=["python3", "/agent/main.py"])
-        client.submit(job, "c/0", sandbox="base", worker="no-such-image", command="true")
+        with pytest.raises(RequestError, match='image "no-such-image" not found'):
+            client.submit(job, "c/0", sandbox="base", worker="no-such-image", command="true")
+        client.submit(job, "c/0", sandbox="base", worker="base", command="true", user="absent")
         later = {each.key: each for each in client.collect(job, first.cursor)}
     assert first.program.ok, first.program.stderr
     assert first.result == {"file": "a/0 model 1\n", "version": "4"}
     assert later.pop("b/0").result["file"] == "b/0 model 2\n"
-    with pytest.raises(RequestError, match="image_not_found"):
+    with pytest.raises(RequestError, match="absent"):
         later.pop("c/0").raise_for_error()
     assert not later
     assert client.get_rollout(job, "a/0").result == first.result

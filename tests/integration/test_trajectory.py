@@ -303,11 +303,7 @@ def test_retention_removes_a_stopped_sandboxs_files_and_spares_its_fork(start_se
     fork.pause()
     parent.delete()
 
-    def is_forgotten():
-        server.restart()  # It looks at once, and then only now and then.
-        return server.get(parent.route).status == 404
-
-    wait_until(is_forgotten, "the retention to end")
+    wait_until(lambda: server.get(parent.route).status == 404, "the retention to end")
     server.get(f"{parent.route}/trajectory").error(404, "not_found")
     its_files = [server.trajectory_file(1), server.state_dir / "node/contents/1"]
     wait_until(lambda: not any(path.exists() for path in its_files), "its files to go")
@@ -349,7 +345,7 @@ def test_the_start_of_a_record_at_the_end_is_dropped_and_nothing_else(start_serv
         sandbox, log = server.create(), server.trajectory_file(serial)
         sandbox.output("echo whole", step="whole")
         cases.append((sandbox, log, log.stat().st_size + length, sandbox.trajectory()))
-        sandbox.memo("torn", value="1")
+        sandbox.output("true")  # With no step, which would show that its record had been whole.
     server.kill()
     for _, log, size, _ in cases:
         os.truncate(log, size)
@@ -491,3 +487,16 @@ def test_bad_requests_for_a_trajectory_are_refused(server, sandbox):
         server.get(f"{route}/{index}/content").error(404, "not_found")
     for index in ("-1", "x", "..%2F1", str(10**30)):
         assert server.get(f"{route}/{index}/content").expect(400, 404).json()["error"]["message"]
+
+
+def test_a_processs_end_is_logged_once_with_the_start_of_its_output(sandbox):
+    short = sandbox.start("echo out; echo err >&2; exit 3")
+    long = sandbox.start("head -c 300K /dev/zero", keep_output=True)
+    sandbox.start("true")
+    for process in (short, short, long):
+        list(sandbox.events(process))
+    first, second = sandbox.trajectory("exit")
+    assert (first["request"], second["request"]) == ({"process": 1}, {"process": 2})
+    ending = {"outcome": "exited", "exit_code": 3, "truncated": False}
+    assert first["result"] == ending | {"stdout": "out\n", "stderr": "err\n"}
+    assert second["result"]["stdout"] == "\0" * 256 * 1024 and second["result"]["truncated"]

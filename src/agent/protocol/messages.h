@@ -76,7 +76,8 @@ struct Run {
   std::string input;
   uint64_t timeout_ms = 0;
   uint64_t max_output_bytes = 0;
-  DSEC_WIRE(token, program, shell, input, timeout_ms, max_output_bytes)
+  bool only_rejoin = false;  // Nothing starts if the token is new.
+  DSEC_WIRE(token, program, shell, input, timeout_ms, max_output_bytes, only_rejoin)
 };
 
 struct Began {

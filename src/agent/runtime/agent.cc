@@ -174,6 +174,9 @@ class Agent {
       return {};
     }
     DSEC_CHECK(spent_.check_unused(request.token));
+    if (request.only_rejoin) {
+      return fail(Code::step_interrupted, "this step never reached its sandbox");
+    }
     DSEC_CHECK(check_room());
     const std::string shell_name = request.shell;
     if (shells_.size() >= protocol::kMostShells) {

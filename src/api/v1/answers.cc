@@ -109,6 +109,16 @@ const Member<Finished> kResult[] = {
     {"index", "integer", DSEC_GET(it.index)},
 };
 
+const Member<ProcessEnd> kProcessEnd[] = {
+    {"outcome", "string", DSEC_GET(name_of(it.outcome))},
+    {"exit_code", "integer", DSEC_GET(it.exit_code)},
+    {"stdout", "string", DSEC_GET(text(it.out))},
+    {"stderr", "string", DSEC_GET(text(it.err))},
+    {"stdout_base64", "string!", DSEC_GET(base64_unless_text(it.out))},
+    {"stderr_base64", "string!", DSEC_GET(base64_unless_text(it.err))},
+    {"truncated", "boolean", DSEC_GET(it.truncated)},
+};
+
 const Member<protocol::ProcessState> kProcess[] = {
     {"id", "integer", DSEC_GET(it.id)},
     {"pid", "integer", DSEC_GET(it.pid)},
@@ -310,6 +320,7 @@ json::object to_json(const Error& error) {
 json::object to_json(const SandboxView& sandbox) { return render(kSandbox, sandbox); }
 json::object to_json(const Finished& result) { return render(kResult, result); }
 json::object to_json(const protocol::ProcessState& process) { return render(kProcess, process); }
+json::object to_json(const ProcessEnd& end) { return render(kProcessEnd, end); }
 json::object to_json(const Image& image) { return render(kImage, image); }
 json::object to_json(const Stepped<Snapshot>& snapshot) { return render(kSnapshot, snapshot); }
 

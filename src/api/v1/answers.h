@@ -24,6 +24,7 @@ json::object to_json(const Error& error);
 json::object to_json(const SandboxView& sandbox);
 json::object to_json(const Stepped<protocol::Finished>& result);
 json::object to_json(const protocol::ProcessState& process);
+json::object to_json(const ProcessEnd& end);
 json::object to_json(const Image& image);
 json::object to_json(const Stepped<Snapshot>& snapshot);
 

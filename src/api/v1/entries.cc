@@ -11,6 +11,7 @@ namespace dsec::api::v1 {
 namespace {
 
 using trajectory::Kind;
+using trajectory::kLastKind;
 
 // The record's hash has been checked, so it is as it was written.
 template <class Message>
@@ -124,6 +125,8 @@ std::string request_text(Kind kind, std::string_view bytes) {
     }
     case Kind::kill:
       return cat(R"({"process":)", decoded<protocol::Kill>(bytes).process, '}');
+    case Kind::exit:
+      return cat(R"({"process":)", decoded<protocol::Watch>(bytes).process, '}');
     case Kind::transfer:
       return transfer_query(decoded<protocol::Transfer>(bytes));
     case Kind::memo: {
@@ -188,6 +191,8 @@ json::object result_of(const trajectory::Entry& entry, std::string_view bytes) {
       return to_json(Stepped<protocol::Finished>{decoded<protocol::Finished>(bytes), entry.index});
     case Kind::start:
       return to_json(decoded<protocol::ProcessState>(bytes));
+    case Kind::exit:
+      return to_json(decoded<ProcessEnd>(bytes));
     case Kind::transfer: {
       const auto content = decoded<trajectory::Content>(bytes);
       result = {{"size_bytes", content.size}, {"sha256", content.sha256}, {"kept", content.kept}};
@@ -229,11 +234,11 @@ std::string result_text(const trajectory::Entry& entry) {
 
 std::string name_of(Kind kind, std::string_view request) {
   constexpr std::string_view kNames[] = {
-      "create", "command",  "start",      "input",    "signal", "resize", "kill",   "",    "memo",
-      "model",  "snapshot", "checkpoint", "rollback", "fork",   "pause",  "resume", "stop"};
-  static_assert(std::size(kNames) == static_cast<size_t>(Kind::stop) + 1);
+      "create", "command",  "start",      "input",    "signal", "resize", "kill",   "",     "memo",
+      "model",  "snapshot", "checkpoint", "rollback", "fork",   "pause",  "resume", "stop", "exit"};
+  static_assert(std::size(kNames) == static_cast<size_t>(kLastKind) + 1);
   if (kind != Kind::transfer) {
-    return std::string(kind <= Kind::stop ? kNames[static_cast<size_t>(kind)] : "");
+    return std::string(kind <= kLastKind ? kNames[static_cast<size_t>(kind)] : "");
   }
   const auto transfer = decoded<protocol::Transfer>(request);
   return cat(transfer.upload ? "write_" : "read_", transfer.folder ? "folder" : "file");
@@ -244,7 +249,7 @@ std::string name_of(Kind kind, std::string_view request) {
 Result<> append_entry(std::string_view sandbox_id, const trajectory::Entry& entry,
                       std::string& lines) {
   const trajectory::Intent& intent = entry.intent;
-  if (intent.kind > Kind::stop) {
+  if (intent.kind > kLastKind) {
     return fail(Code::unsupported, "entry ", entry.index,
                 " was written by a newer dsec; upgrade dsec");
   }

@@ -28,7 +28,9 @@ Task<Result<>> send_entries(Call& call, SandboxPtr sandbox, uint64_t from) {
   if (sent) {
     co_return ok();
   }
-  co_return co_await call.send_line(error_event(sent.error()));
+  json::object line = error_event(sent.error());
+  line["sandbox"] = id;
+  co_return co_await call.send_line(std::move(line));
 }
 
 Task<Result<>> export_sandbox(Call& call) {
@@ -149,9 +151,6 @@ Task<Result<>> memo(Call& call) {
     co_return Answer{std::move(body.value)};
   };
   DSEC_CO_TRY(result, co_await call.node.steps().perform(sandbox, request, action));
-  if (!result.stored) {
-    co_return fail(Code::no_capacity, "the trajectory cannot be written; try again");
-  }
   co_return co_await call.answer(200, memo_answer(std::move(result)));
 }
 

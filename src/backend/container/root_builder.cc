@@ -211,6 +211,13 @@ Result<Fd> RootBuilder::build(const InstanceSpec& spec, const std::string& folde
     lower += cat(index == 0 ? "" : ":", name);
   }
   const std::string changes = cat(protocol::kKeptState, "/", folder);
+  // The root's own mode and owner are the upper folder's.
+  if (struct stat top{}; !spec.changes.empty()) {
+    const std::string upper = changes + "/upper";
+    DSEC_SYS(stat("0", &top), "stat the topmost layer");
+    DSEC_SYS(chown(upper.c_str(), top.st_uid, top.st_gid), "give away /");
+    DSEC_SYS(chmod(upper.c_str(), top.st_mode & ALLPERMS), "set the mode of /");
+  }
   DSEC_CHECK(mount_new("overlay", "overlay", "root", MS_NODEV,
                        cat("lowerdir=", lower, ",upperdir=", changes, "/upper,workdir=", changes,
                            "/work,volatile,redirect_dir=on,metacopy=off,index=off,xino=off")));

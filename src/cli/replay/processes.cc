@@ -1,9 +1,10 @@
 #include "cli/replay/processes.h"
 
 #include <algorithm>
-#include <set>
 
+#include "base/crypto.h"
 #include "cli/display.h"
+#include "cli/entry_text.h"
 #include "cli/interrupts.h"
 
 namespace dsec::cli {
@@ -36,7 +37,7 @@ Deadline ReplayedProcesses::due(const LogEntry& next, LogTime now) const {
     const Duration had = std::clamp<LogTime>(now - process.logged, 0ms, 24h);
     const bool is_addressed = addressed != id_for_logged_.end() && addressed->second == id;
     const Duration allowed =
-        is_addressed ? time_before_control(next, process.has_terminal, had) : time_to_end(had);
+        is_addressed ? time_before_control(next, terminals_.contains(id), had) : time_to_end(had);
     latest = std::max(latest, process.replayed + std::min(allowed, longest_wait_));
   }
   return latest;
@@ -80,7 +81,10 @@ Result<Reply> ReplayedProcesses::start(const LogEntry& entry, LogTime now) {
   DSEC_TRY(reply, replica_.post({"processes"}, std::move(body)));
   if (!reply.refusal) {
     const uint64_t id = size_at(reply.answer, "id");
-    running_[id] = {entry.request.contains("terminal"), now, Clock::now()};
+    running_[id] = {now, Clock::now()};
+    if (entry.request.contains("terminal")) {
+      terminals_.insert(id);
+    }
     if (entry.succeeded()) {
       id_for_logged_[size_at(*entry.result, "id")] = id;
     }
@@ -131,7 +135,58 @@ Result<Reply> ReplayedProcesses::control(const LogEntry& entry, LogTime now) {
   return reply;
 }
 
+// As an `exit` entry has it. Empty if the process has been removed.
+Result<json::object> ReplayedProcesses::read_end(uint64_t id) {
+  DSEC_TRY(refusal, replica_.open(replica_.to("GET", {"processes", cat(id), "output"})));
+  if (refusal) {
+    return json::object();
+  }
+  std::string out;
+  std::string err;
+  while (true) {
+    DSEC_TRY(event, replica_.api().read_event());
+    const std::string kind = text_at(event, "event");
+    if (kind == "error") {
+      return Failure(error_in(event));
+    }
+    if (kind == "exit") {
+      replica_.api().hang_up();
+      event["stdout_base64"] = to_base64(out);
+      event["stderr_base64"] = to_base64(err);
+      return std::move(event);
+    }
+    (text_at(event, "stream") == "stderr" ? err : out) += bytes_at(event, "data");
+  }
+}
+
+Result<Difference> ReplayedProcesses::compare_end(const LogEntry& entry, LogTime now) {
+  const uint64_t id = id_for_logged_.at(size_at(entry.request, "process"));
+  const json::object& logged = entry.result.value();
+  if (const auto found = running_.find(id); found != running_.end()) {
+    const Duration had = std::clamp<LogTime>(now - found->second.logged, 0ms, 24h);
+    const Deadline give_up = after(std::min(longest_wait_, 10 * had + 60s));
+    for (Duration pause = 1ms; running_.contains(id);
+         pause = std::min<Duration>(pause * 2, 100ms)) {
+      if (Clock::now() >= give_up) {
+        return differing("outcome", format_ending(logged), "still running");
+      }
+      DSEC_CHECK(pause_for(pause, replica_.api().interrupt()));
+      DSEC_CHECK(drop_ended());
+    }
+  }
+  DSEC_TRY(replayed, read_end(id));
+  if (replayed.empty()) {
+    return Difference();
+  }
+  // What a terminal echoes, and where a long output is cut, depend on timing.
+  if (terminals_.contains(id) || flag_at(logged, "truncated")) {
+    return differing("outcome", format_ending(logged), format_ending(replayed));
+  }
+  return compare_results(logged, replayed);
+}
+
 void ReplayedProcesses::forget() {
+  terminals_.clear();
   id_for_logged_.clear();
   running_.clear();
 }

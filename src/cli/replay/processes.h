@@ -1,11 +1,13 @@
-// The background processes of a replay. A log has their starts and input, but not their ends, so
-// each gets about the time that it had before the next step.
+// The background processes of a replay. A log has the end of one only if someone read its output,
+// so each gets about the time that it had before the next step.
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "cli/log_entry.h"
 #include "cli/replay/replica.h"
+#include "cli/replay/verdict.h"
 
 namespace dsec::cli {
 
@@ -23,6 +25,8 @@ class ReplayedProcesses {
   Result<Reply> start(const LogEntry& entry, LogTime now);
   // Input, a signal, a resize or a kill, for a process that it knows.
   Result<Reply> control(const LogEntry& entry, LogTime now);
+  // Waits for the end of a process that it knows.
+  Result<Difference> compare_end(const LogEntry& entry, LogTime now);
   bool knows(const LogEntry& entry) const;
   bool any_running() const { return !running_.empty(); }
 
@@ -31,7 +35,6 @@ class ReplayedProcesses {
 
  private:
   struct Running {
-    bool has_terminal = false;
     // When it was last started, sent input or signalled: in the log, and in the replay.
     LogTime logged;
     Deadline replayed;
@@ -39,12 +42,14 @@ class ReplayedProcesses {
 
   Deadline due(const LogEntry& next, LogTime now) const;
   Result<> drop_ended();
+  Result<json::object> read_end(uint64_t id);
   Result<Reply> send_input(const std::string& id, const json::object& request);
 
   Replica& replica_;
   const Duration longest_wait_;
   std::map<uint64_t, uint64_t> id_for_logged_;
   std::map<uint64_t, Running> running_;
+  std::set<uint64_t> terminals_;
   bool explained_ = false;
 };
 

@@ -54,9 +54,9 @@ std::string describe_agreement(const Findings& findings) {
   if (findings.doubted > 0) {
     text += cat("; ", findings.doubted, " not checked in full");
   }
-  if (findings.processes > 0) {
+  if (findings.unwatched > 0) {
     text += cat("\nnote: the log has no output or exit code to compare for ",
-                format_count(findings.processes, "background process", "background processes"));
+                format_count(findings.unwatched, "background process", "background processes"));
   }
   return text + '\n';
 }

@@ -90,6 +90,10 @@ Result<Difference> Replayer::take(const LogEntry& entry) {
     seen.doubt = why_untrusted(entry) + ", and no step follows, so it was not repeated";
   } else if (entry.is_for_process() && !processes_.knows(entry)) {
     seen.doubt = "the log lacks the start of its process, so it was not repeated";
+  } else if (entry.kind == "exit") {
+    DSEC_TRY(difference, processes_.compare_end(entry, now_));
+    seen.difference = std::move(difference);
+    findings_.unwatched -= std::min<uint64_t>(findings_.unwatched, 1);
   } else {
     DSEC_CHECK(processes_.wait_before(entry, now_));
     DSEC_TRY(observed, repeat(entry));
@@ -132,7 +136,7 @@ Result<Reply> Replayer::send(const LogEntry& entry) {
     return replica_.post({"commands"}, entry.request, patience_for(entry.request));
   }
   if (entry.kind == "start") {
-    findings_.processes += entry.succeeded() ? 1 : 0;
+    findings_.unwatched += entry.succeeded() ? 1 : 0;
     return processes_.start(entry, now_);
   }
   if (entry.is_for_process()) {

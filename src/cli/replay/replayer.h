@@ -11,8 +11,8 @@ struct Findings {
   std::string difference;  // Its whole report, or empty.
   uint64_t same = 0;
   uint64_t skipped = 0;
-  uint64_t doubted = 0;  // Not repeated or compared exactly.
-  uint64_t processes = 0;
+  uint64_t doubted = 0;    // Not repeated or compared exactly.
+  uint64_t unwatched = 0;  // Background processes whose end is not in the log.
 };
 
 class Replayer {

@@ -48,7 +48,7 @@ Result<Treatment> treatment_of(const LogEntry& entry) {
   if (text_at(entry.error(), "executed") == "no") {
     return would_fail_again(entry) ? Treatment::compare : Treatment::skip;
   }
-  if (entry.is_read()) {
+  if (entry.is_read() || kind == "exit") {
     return Treatment::skip;
   }
   return entry.is_write() ? Treatment::lost : Treatment::attempt;

@@ -1,5 +1,7 @@
 #include "node/hosted/driver.h"
 
+#include <array>
+
 #include "base/crypto.h"
 #include "base/scope_exit.h"
 
@@ -70,19 +72,29 @@ Driver::Driver(Parts parts, uint64_t max_sandboxes, std::string api_key)
       most_starting_(std::clamp<uint64_t>(max_sandboxes / 4, 1, 16)) {}
 
 Task<Result<>> Driver::check_images(const Submission& submission) {
-  std::vector<std::string> references;
-  for (const Description* description : {&submission.sandbox, &submission.worker}) {
-    references.push_back(description->shape.image);
-    std::ranges::copy(description->shape.layers, std::back_inserter(references));
+  const std::array shapes{&submission.sandbox.shape, &submission.worker.shape};
+  for (const Shape* shape : shapes) {
+    std::vector<std::string> references = shape->layers;
+    references.insert(references.begin(), shape->image);
+    const auto images = co_await parts_.images.resolve(references, Clock::now());
+    if (!images && !traits(images.error().code).platform_fault) {
+      co_return Failure(images.error());
+    }
   }
-  const auto images = co_await parts_.images.resolve(references, Clock::now());
-  co_return images || traits(images.error().code).platform_fault ? ok() : Failure(images.error());
+  co_return ok();
 }
 
 Task<RolloutStatus> Driver::drive(RolloutPtr rollout) {
   const RolloutRecord& record = rollout->record;
   const std::string seed = cat(api_key_, ' ', record.serial, ' ', record.fingerprint);
   rollout->worker_key = "e2b_" + sha256_hex(seed).substr(0, 40);
+  // After a restart, results are logged before the set-up has found the pair again.
+  for (const auto* id : std::array{&record.status.sandbox_id, &record.status.worker_id}) {
+    if (const auto found = parts_.sandboxes.live().find(*id);
+        found != parts_.sandboxes.live().end()) {
+      found->second->secret = rollout->worker_key;
+    }
+  }
   auto submission = co_await set_up(rollout);
   RolloutStatus status{record.status.sandbox_id, record.status.worker_id};
   Result<> ran = submission.map([](const Submission&) {});
@@ -172,8 +184,7 @@ Task<Result<>> Driver::run(RolloutPtr rollout, Submission& submission, RolloutSt
   co_await parts_.pauses.resume(worker, Cause::model, true);
 
   for (const WorkerFile& file : std::exchange(submission.files, {})) {
-    const protocol::Transfer request{
-        .upload = true, .path = file.path, .user = submission.program.user};
+    const protocol::Transfer request{.upload = true, .path = file.path, .user = "0"};
     const Step step = step_named("file " + sha256_hex(file.path).substr(0, 16));
     std::string_view rest;
     const PieceSource text = [&]() -> Task<Result<std::string_view>> {
