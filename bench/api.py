@@ -8,9 +8,11 @@ import json
 import socket
 import uuid
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from tests.harness import Client
+
+AnyApi = TypeVar("AnyApi", bound="Api")
 
 ECHO = "echo hi"
 
@@ -26,7 +28,7 @@ class Api:
             "Content-Type: application/json\r\n"
         )
 
-    def __enter__(self) -> "Api":
+    def __enter__(self: AnyApi) -> AnyApi:
         return self
 
     def __exit__(self, *_: object) -> None:

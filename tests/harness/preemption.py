@@ -125,7 +125,7 @@ def audit(server: Server, job: str, plan: Plan, results: list[Json], outcome: Ou
         entries = [entry for entry in log if entry["sandbox"] == ids[result["key"]]]
         values = [entry["result"]["value"] for entry in entries if entry["kind"] == "memo"]
         meant = Counter(f"{turn} {value['words']}" for turn, value in enumerate(values))
-        ran = Counter(result["runs"])
+        ran: Counter[str] = Counter(result["runs"])
         answers = [entry["result"] or {} for entry in entries if entry["kind"] == "command"]
         logged = sum("stdout" in answer for answer in answers)
         outcome.lost += (meant - ran).total() + max(plan.turns - logged, 0)

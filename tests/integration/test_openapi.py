@@ -8,6 +8,7 @@ import pytest
 
 SANDBOX = "/v1/sandboxes/{id}"
 PROCESS = SANDBOX + "/processes/{process}"
+JOB = "/v1/jobs/{job}"
 ROUTES = {
     "/v1/sandboxes": {"get", "post"},
     SANDBOX: {"get", "delete"},
@@ -21,7 +22,24 @@ ROUTES = {
     PROCESS + "/stdin": {"post"},
     PROCESS + "/signal": {"post"},
     PROCESS + "/resize": {"post"},
-    "/v1/jobs/{job}": {"delete"},
+    SANDBOX + "/trajectory": {"get"},
+    SANDBOX + "/trajectory/{index}/content": {"get"},
+    SANDBOX + "/epoch": {"post"},
+    SANDBOX + "/memos": {"post"},
+    SANDBOX + "/pause": {"post"},
+    SANDBOX + "/resume": {"post"},
+    SANDBOX + "/fork": {"post"},
+    SANDBOX + "/checkpoints": {"get", "post"},
+    SANDBOX + "/checkpoints/{name}": {"delete"},
+    SANDBOX + "/rollback": {"post"},
+    JOB: {"get", "delete"},
+    JOB + "/trajectory": {"get"},
+    JOB + "/pause": {"post"},
+    JOB + "/resume": {"post"},
+    JOB + "/lease": {"put", "delete"},
+    JOB + "/model": {"put", "delete"},
+    JOB + "/rollouts": {"get", "post"},
+    JOB + "/rollouts/{key}": {"get"},
     "/v1/images": {"get", "post", "delete"},
     "/v1/images/archive": {"get", "put"},
     "/v1/images/inspect": {"get"},
@@ -61,6 +79,7 @@ def test_the_document_lists_exactly_the_routes(document):
 
 
 def test_answers_match_their_schemas_and_have_no_undescribed_field(server, sandbox, document):
+    base = {"image": "base"}
     calls = [
         ("post", "/v1/sandboxes", {"image": "base", "job": "j", "labels": {"a": "b"}}),
         ("post", "/v1/sandboxes", {"image": "absent"}),
@@ -70,13 +89,31 @@ def test_answers_match_their_schemas_and_have_no_undescribed_field(server, sandb
         ("post", SANDBOX + "/processes", {"command": "sleep 600"}),
         ("get", SANDBOX + "/processes", None),
         ("get", "/v1/images", None),
+        ("post", SANDBOX + "/epoch", {"claim": "c"}),
+        ("post", SANDBOX + "/memos", {"step": "m", "name": "n"}),
+        ("post", SANDBOX + "/memos", {"step": "m", "name": "n", "value": "1"}),
+        ("post", SANDBOX + "/pause", {}),
+        ("post", SANDBOX + "/resume", {}),
+        ("post", SANDBOX + "/fork", {}),
+        ("post", SANDBOX + "/checkpoints", {"name": "c"}),
+        ("get", SANDBOX + "/checkpoints", None),
+        ("post", SANDBOX + "/rollback", {"checkpoint": "c"}),
+        ("put", JOB + "/lease", {"ttl_s": 600}),
+        ("put", JOB + "/model", {"url": "http://127.0.0.1:1/v1"}),
+        ("post", JOB + "/pause", {}),
+        ("post", JOB + "/resume", {}),
+        ("get", JOB, None),
+        ("post", JOB + "/rollouts", {"key": "k", "sandbox": base, "worker": base, "command": ":"}),
+        ("get", JOB + "/rollouts", None),
     ]
     for method, path, body in calls:
-        answer = server.request(method.upper(), path.format(id=sandbox.id), body)
+        answer = server.request(method.upper(), path.format(id=sandbox.id, job="j"), body)
         responses = document["paths"][path][method]["responses"]
         schema = schema_of(document, responses.get(str(answer.status)) or responses["default"])
         jsonschema.validate(answer.json(), schema)
         assert answer.json().keys() <= schema["properties"].keys(), path
+        assert answer.status < 300 or body == {"image": "absent"}, answer.json()
+    server.delete("/v1/jobs/j").expect(204)
 
 
 @pytest.mark.parametrize(

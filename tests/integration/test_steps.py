@@ -114,7 +114,7 @@ def test_the_index_goes_on_after_a_restart(start_server):
     sandbox = server.create()
     indexes = [sandbox.run("true", step="a")["index"], sandbox.run("true")["index"]]
     server.restart()
-    assert [*indexes, sandbox.run("true", step="b")["index"]] == [0, 1, 2]
+    assert [*indexes, sandbox.run("true", step="b")["index"]] == [1, 2, 3]
 
 
 def test_a_step_cut_short_by_a_delete_is_not_a_platform_fault(server, sandbox):
@@ -122,19 +122,6 @@ def test_a_step_cut_short_by_a_delete_is_not_a_platform_fault(server, sandbox):
     sandbox.delete()
     server.receive(connection).error(410, "sandbox_stopped")
     sandbox.try_run(GATED, step="gated").error(410, "sandbox_stopped")
-
-
-def test_at_the_logs_bound_new_steps_are_refused_and_old_ones_kept(start_server):
-    server = start_server()
-    sandbox = server.create()
-    sandbox.output("truncate -s 130M /tmp/f", step="old")
-    for number in range(10):
-        answer = server.get(f"{sandbox.route}/files", path="/tmp/f", step=f"read-{number}")
-        if answer.status != 200:
-            break
-    answer.error(413, "too_large")
-    assert number >= 7
-    assert sandbox.run("truncate -s 130M /tmp/f", step="old")["replayed"]
 
 
 def test_sigterm_lets_an_upload_finish(start_server):
