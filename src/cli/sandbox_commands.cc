@@ -112,6 +112,9 @@ Result<> snapshot_command(Api& api, const SnapshotOptions& options) {
                             .path = {"sandboxes", options.sandbox_id, "snapshot"},
                             .json = std::move(body),
                             .patience = kImagePatience}));
+  for (const std::string& warning : texts_at(image, "warnings")) {
+    notify("warning: " + warning);
+  }
   return print_reference(image);
 }
 

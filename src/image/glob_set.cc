@@ -147,6 +147,12 @@ GlobSet::State GlobSet::enter(const State& folder, std::string_view name) const 
   return state;
 }
 
+bool GlobSet::names_or_enters(uint32_t place) const {
+  const Step& step = steps_[place];
+  return step.kind == Step::Kind::end ||
+         (step.letter == '/' && place > 0 && steps_[place - 1].kind != Step::Kind::globstar);
+}
+
 bool GlobSet::matches(const State& state) const {
   return std::ranges::any_of(
       state, [this](uint32_t index) { return steps_[index].kind == Step::Kind::end; });

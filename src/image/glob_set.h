@@ -26,6 +26,12 @@ class GlobSet {
   State enter(const State& folder, std::string_view name) const;
   bool matches(const State& state) const;
 
+  // The places of each glob are one run, and this is where the next glob's will start.
+  uint32_t size() const { return static_cast<uint32_t>(steps_.size()); }
+
+  // Whether a glob that has reached `place` names the path, or something under that very path.
+  bool names_or_enters(uint32_t place) const;
+
  private:
   struct Step {
     enum class Kind { literal, any, set, star, globstar, end };

@@ -191,9 +191,8 @@ Result<OmissionRules> OmissionRules::make(const Omissions& omissions, const Sand
   for (const std::string& glob : omissions.paths) {
     LinkFollower follower(merged, budget, rules.named_);
     DSEC_CHECK(follower.add(glob));
-    if (glob.find_first_of("*?[") == std::string::npos && !follower.end().empty()) {
-      rules.plain_paths_.push_back(follower.end());
-    }
+    const bool is_plain = glob.find_first_of("*?[") == std::string::npos;
+    rules.rules_.push_back({is_plain ? follower.end() : "", rules.named_.size()});
   }
   return rules;
 }
@@ -208,6 +207,11 @@ OmissionRules::State OmissionRules::enter(const State& folder, std::string_view 
   }
   GlobSet::State named = named_.enter(folder.named, name);
   if (named_.matches(named)) {
+    for (const uint32_t place : named) {
+      if (named_.names_or_enters(place)) {
+        std::ranges::upper_bound(rules_, place, {}, &Rule::end)->met = true;
+      }
+    }
     return {true};
   }
   return {false, std::move(named), histories_.enter(folder.histories, name),

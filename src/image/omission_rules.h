@@ -25,14 +25,19 @@ class OmissionRules {
   bool omits(const State& state, uint32_t mode) const;
   bool is_history(const State& state) const { return histories_.matches(state.histories); }
 
-  // Where the paths that were named with no wildcard really are.
-  const std::vector<std::string>& plain_paths() const { return plain_paths_; }
+  // One for each of Omissions::paths.
+  struct Rule {
+    std::string plain_path;    // Where it really is, if it was named with no wildcard.
+    uint32_t end = 0;          // Of its places in `named_`.
+    mutable bool met = false;  // Whether `enter` has come to what it names, or left that out.
+  };
+  const std::vector<Rule>& rules() const { return rules_; }
 
  private:
   GlobSet named_;
   GlobSet histories_;
   GlobSet logs_;
-  std::vector<std::string> plain_paths_;
+  std::vector<Rule> rules_;
 };
 
 }  // namespace dsec::image

@@ -73,6 +73,42 @@ Result<> remove_path(Node& folder, LazyPlace& below, std::span<const std::string
   return {};
 }
 
+Result<bool> has_path(LazyPlace& folder, std::span<const std::string_view> names) {
+  LazyPlace place(folder, names[0]);
+  DSEC_TRY(lower, place.get());
+  if (names.size() == 1) {
+    return lower->exists();
+  }
+  return lower->is_folder() ? has_path(place, names.subspan(1)) : false;
+}
+
+Result<> remove_plain_paths(Node& root, LayerStack& below, const OmissionRules& rules) {
+  for (const OmissionRules::Rule& rule : rules.rules()) {
+    if (rule.plain_path.empty()) {
+      continue;
+    }
+    const auto names = split(std::string_view(rule.plain_path).substr(1), '/');
+    LazyPlace top(below);
+    DSEC_TRY(was_there, has_path(top, names));
+    rule.met = rule.met || was_there;
+    DSEC_CHECK(remove_path(root, top, names));
+  }
+  return {};
+}
+
+Result<Layer> take_in_earlier(const Changes& changes, const Layer& packed,
+                              const OmissionRules& rules, const OpenLayer& open, int scratch,
+                              Meter& meter) {
+  if (changes.taken_in == 0) {
+    return packed;
+  }
+  const auto earlier = changes.below.end() - static_cast<ptrdiff_t>(changes.taken_in);
+  std::vector<Layer> merged_in(earlier, changes.below.end());
+  merged_in.push_back(packed);
+  return squash({changes.below.begin(), earlier}, merged_in, or_in_scratch(open, packed, scratch),
+                scratch, meter, &rules);
+}
+
 class Packer {
  public:
   Packer(const SandboxFile& merged, const OmissionRules& rules, uint32_t first_id,
@@ -234,7 +270,8 @@ class Packer {
 }  // namespace
 
 Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
-                           const OpenLayer& open, int scratch, Meter& meter) {
+                           const OpenLayer& open, int scratch, Meter& meter,
+                           std::vector<std::string>* unmatched) {
   meter.begin("packing the changes");
   DSEC_TRY(upper, SandboxFile::root(changes.upper, Side::upper));
   DSEC_TRY(merged, SandboxFile::root(changes.merged, Side::merged));
@@ -253,19 +290,15 @@ Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
     DSEC_TRY(folders, load_tree(*changes.folders, open, budget, meter));
     take_in(root, folders.root);
   }
-  for (const std::string& path : rules.plain_paths()) {
-    LazyPlace top(below);
-    DSEC_CHECK(remove_path(root, top, split(std::string_view(path).substr(1), '/')));
-  }
+  DSEC_CHECK(remove_plain_paths(root, below, rules));
   DSEC_TRY(packed, finish_layer(scratch, writer, root, meter));
-  if (changes.taken_in == 0) {
-    return packed;
+  DSEC_TRY(layer, take_in_earlier(changes, packed, rules, open, scratch, meter));
+  for (size_t index = 0; unmatched != nullptr && index < omissions.paths.size(); ++index) {
+    if (!rules.rules()[index].met) {
+      unmatched->push_back(omissions.paths[index]);
+    }
   }
-  const auto earlier = changes.below.end() - static_cast<ptrdiff_t>(changes.taken_in);
-  std::vector<Layer> merged_in(earlier, changes.below.end());
-  merged_in.push_back(packed);
-  return squash({changes.below.begin(), earlier}, merged_in, or_in_scratch(open, packed, scratch),
-                scratch, meter, &rules);
+  return std::move(layer);
 }
 
 }  // namespace dsec::image

@@ -29,7 +29,9 @@ struct Omissions {
 Result<> check_globs(const std::vector<std::string>& globs);
 
 // The layer is made in `scratch`. The time taken follows the change, not what lies below.
+// `unmatched` gets those of the omissions' paths that matched no change and removed nothing.
 Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
-                           const OpenLayer& open, int scratch, Meter& meter);
+                           const OpenLayer& open, int scratch, Meter& meter,
+                           std::vector<std::string>* unmatched = nullptr);
 
 }  // namespace dsec::image

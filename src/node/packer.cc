@@ -79,12 +79,16 @@ Result<Packed> Packer::read_changes(const Instance& instance, const StackPtr& st
     }
   };
   image::Meter meter(watch_disk, short_of_disk.get_token());
-  const auto layer = image::pack_changes(changes, omissions, open, scratch.get(), meter);
+  std::vector<std::string> unmatched;
+  const auto layer =
+      image::pack_changes(changes, omissions, open, scratch.get(), meter, &unmatched);
   if (short_of_disk.stop_requested()) {
     return fail(Code::no_capacity, "the node is down to admission.disk_reserve_mb; free some of ",
                 "the disk that holds the server's state directory");
   }
-  return layer.map([&](const Layer& made) { return Packed{stack, made, std::move(scratch)}; });
+  return layer.map([&](const Layer& made) {
+    return Packed{stack, made, std::move(scratch), std::move(unmatched)};
+  });
 }
 
 }  // namespace dsec

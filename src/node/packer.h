@@ -9,7 +9,8 @@ namespace dsec {
 struct Packed {
   StackPtr stack;  // The sandbox's. Its layers stay held, even if the sandbox stops.
   Layer layer;
-  image::Scratch scratch;  // Has the layer. Removing it may block.
+  image::Scratch scratch;              // Has the layer. Removing it may block.
+  std::vector<std::string> unmatched;  // The paths to leave out that left nothing out.
 };
 
 class Packer {

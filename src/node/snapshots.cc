@@ -6,6 +6,17 @@
 #include "image/stored_layers.h"
 
 namespace dsec {
+namespace {
+
+std::string warning_about(const std::string& exclude) {
+  if (exclude.find_first_of("*?[") == std::string::npos) {
+    return cat("exclude ", quote(exclude), " left nothing out: there is no such path");
+  }
+  return cat("exclude ", quote(exclude), " left nothing out: it matches none of the sandbox's ",
+             "changes, and globs do not reach the image's own files; name those in full");
+}
+
+}  // namespace
 
 Task<Result<Stepped<Snapshot>>> Snapshots::take(SandboxPtr sandbox, const SnapshotRequest& request,
                                                 const Step& step) {
@@ -32,9 +43,12 @@ Task<Result<Answer>> Snapshots::pack_and_store(SandboxPtr sandbox, const Snapsho
     image.layers.push_back(packed.layer);
     return store(std::move(image), request, scratch.get());
   };
-  const auto snapshot = co_await senders_.run(finish);
+  auto snapshot = co_await senders_.run(finish);
   if (!snapshot) {
     co_return fail_within(store_.explain(snapshot.error()), "snapshot");
+  }
+  for (const std::string& exclude : packed.unmatched) {
+    snapshot->warnings.push_back(warning_about(exclude));
   }
   co_return Answer{wire::encode_fields(*snapshot)};
 }

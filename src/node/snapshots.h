@@ -19,7 +19,8 @@ struct Snapshot {
   std::string name;
   std::string digest;
   uint64_t size_bytes = 0;  // Of the new layer.
-  DSEC_WIRE(name, digest, size_bytes)
+  std::vector<std::string> warnings;
+  DSEC_WIRE(name, digest, size_bytes, warnings)
 };
 
 class Snapshots {

@@ -50,6 +50,25 @@ def test_answers_are_left_behind_nowhere(server, sandbox, name):
     assert server.create(name).output("cat ~/.bash_history") == "SECRET1\n"
 
 
+def test_an_exclude_that_leaves_nothing_out_is_warned_of(sandbox, name):
+    sandbox.output("mkdir -p /task/key; touch /task/key/answer /task/fix.patch /bin/hint")
+    useful = [
+        "/task/key",
+        "/task/key/*",
+        "/**/*.patch",
+        "/bin/hi*",
+        "/etc/skel",
+        "/etc/skel/.bashrc",
+    ]
+    idle = ["/task/soluton", "/etc/apt/*", "/**/*.pach"]
+    for taker in (sandbox, *sandbox.fork()):
+        fields = {"exclude": useful + idle, "step": "s", "replace": True}
+        warnings = taker.snapshot(name, **fields)["warnings"]
+        assert [warning.split('"')[1] for warning in warnings] == idle
+        assert "image's own files" in warnings[1]
+        assert taker.snapshot(name, **fields)["warnings"] == warnings
+
+
 def test_a_snapshot_is_of_one_moment_and_the_sandbox_runs_on(server, sandbox, name):
     # The big file lies between the two counters, so an unfrozen writer would get far ahead.
     sandbox.output("mkdir /c; cd /c; head -c 50M /dev/urandom >m")

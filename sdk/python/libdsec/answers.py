@@ -199,11 +199,12 @@ class ImageDetails(Image):
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot(Answer):
-    """`size_bytes` is that of the new layer."""
+    """`size_bytes` is that of the new layer. `warnings` names each exclude that did nothing."""
 
     name: str
     digest: str
     size_bytes: int = 0
+    warnings: list[str] = field(default_factory=list)
     replayed: bool = False
 
 
@@ -223,6 +224,7 @@ class LayerHolder(Answer):
     node: str
     name: str = ""
     layers: int = 0
+    this_node: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

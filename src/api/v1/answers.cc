@@ -141,6 +141,7 @@ const Member<Stepped<Snapshot>> kSnapshot[] = {
     {"name", "string", DSEC_GET(text(it.value.name))},
     {"digest", "string", DSEC_GET(text(it.value.digest))},
     {"size_bytes", "integer", DSEC_GET(it.value.size_bytes)},
+    {"warnings", "array", DSEC_GET(list_of(it.value.warnings))},
     {"replayed", "boolean", DSEC_GET(it.replayed)},
 };
 
@@ -377,7 +378,7 @@ json::object answer_schemas() {
       {"Rollout", describe(kRollout)},
       {"Rollouts", with_properties(list_schema("rollouts", "Rollout"),
                                    {{"next_cursor", "string"}, {"pending", "integer"}})},
-      {"Images", list_schema("images", "Image")},
+      {"Images", with_property(list_schema("images", "Image"), "damaged_records", "array")},
   };
 }
 
