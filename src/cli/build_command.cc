@@ -110,7 +110,7 @@ class Build {
 
   // Gives buildah's name for the server's image. Nothing if the server has none of that name.
   Result<std::optional<std::string>> lend_image(const std::string& name) {
-    if (!image::check_name(name)) {
+    if (!image::check_name(name.substr(0, name.find('@')))) {
       return std::nullopt;
     }
     DSEC_TRY(image, find_parent(name));

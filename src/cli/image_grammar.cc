@@ -126,6 +126,16 @@ Command layer_import(Arguments& to) {
           as_client(to, run)};
 }
 
+Command inspect(Arguments& to, const char* name, const char* summary) {
+  const auto run = [&](Api& api) {
+    return image_inspect_command(api, to.images.reference, to.list.json);
+  };
+  return {name,
+          summary,
+          {{"NAME", &to.images.reference, "", "NAME or NAME@DIGEST"}, json_flag(to)},
+          as_client(to, run)};
+}
+
 Command gc(Arguments& to, const char* name) {
   return {name,
           "Free the layers, mounts and cached bytes that nothing needs",
@@ -160,12 +170,7 @@ std::vector<Command> image_grammar(Arguments& to) {
        "List images and layers",
        {json_flag(to)},
        as_client(to, [&](Api& api) { return image_ls_command(api, to.list.json); })},
-      {"image inspect",
-       "Show an image's settings and layers",
-       {{"NAME", &images.reference, "", "NAME or NAME@DIGEST"}, json_flag(to)},
-       as_client(
-           to,
-           [&](Api& api) { return image_inspect_command(api, images.reference, to.list.json); })},
+      inspect(to, "image inspect", "Show an image's settings and layers"),
       {"image rm",
        "Forget images' names",
        {names},
@@ -186,6 +191,7 @@ std::vector<Command> image_grammar(Arguments& to) {
        "List layers",
        {json_flag(to)},
        as_client(to, [&](Api& api) { return layer_ls_command(api, to.list.json); })},
+      inspect(to, "layer inspect", "Show a layer's digests and sizes"),
       {"layer rm",
        "Forget layers' names",
        {names},

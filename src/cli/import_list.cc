@@ -89,7 +89,7 @@ bool is_registry_reference(std::string_view text) {
          std::ranges::none_of(path.substr(0, path.find(':')), is_capital);
 }
 
-Result<std::string> complete_source(std::string field, const ListFolder& folder) {
+Result<std::string> complete_source(std::string field, const ListFolder& folder, ListUse use) {
   const auto is_control = [](char byte) {
     return static_cast<uint8_t>(byte) < 0x20 || byte == 0x7f;
   };
@@ -101,7 +101,9 @@ Result<std::string> complete_source(std::string field, const ListFolder& folder)
     return bad_line(quote(field), " is not a source; write a path in full, without ~");
   }
   if (is_bare_reference(field, folder)) {
-    if (!is_registry_reference(field)) {
+    if (use == ListUse::names) {
+      DSEC_CHECK(image::check_name(field));
+    } else if (!is_registry_reference(field)) {
       return bad_line(quote(field), " is neither a registry reference nor a file that exists");
     }
     return cat(kRegistryScheme, field);
@@ -129,7 +131,8 @@ std::string default_name(std::string_view source) {
 }
 
 // Nothing for a line that is blank or a comment.
-Result<std::optional<ListEntry>> parse_line(std::string_view line, const ListFolder& folder) {
+Result<std::optional<ListEntry>> parse_line(std::string_view line, const ListFolder& folder,
+                                            ListUse use) {
   DSEC_TRY(fields, split_fields(line));
   if (fields.empty()) {
     return std::nullopt;
@@ -138,7 +141,7 @@ Result<std::optional<ListEntry>> parse_line(std::string_view line, const ListFol
     return bad_line("expected SOURCE [NAME], but ", quote(fields[2]),
                     " follows; put a path with spaces in quotes");
   }
-  DSEC_TRY(source, complete_source(fields[0], folder));
+  DSEC_TRY(source, complete_source(fields[0], folder, use));
   // A spreadsheet writes an empty cell as "".
   const bool is_named = fields.size() == 2 && !fields[1].empty();
   const std::string name = is_named ? fields[1] : default_name(source);
@@ -150,14 +153,14 @@ Result<std::optional<ListEntry>> parse_line(std::string_view line, const ListFol
 
 class ListParser {
  public:
-  explicit ListParser(const ListFolder& folder) : folder_(folder) {}
+  ListParser(const ListFolder& folder, ListUse use) : folder_(folder), use_(use) {}
 
   Result<> add(std::string_view line, size_t number) {
     // Files that were joined have one in the middle too.
     if (line.starts_with(kByteOrderMark)) {
       line.remove_prefix(kByteOrderMark.size());
     }
-    DSEC_TRY(entry, parse_line(line, folder_));
+    DSEC_TRY(entry, parse_line(line, folder_, use_));
     if (!entry) {
       return {};
     }
@@ -179,6 +182,7 @@ class ListParser {
   };
 
   const ListFolder& folder_;
+  ListUse use_;
   std::vector<ListEntry> entries_;
   std::unordered_map<std::string, Place> places_;
 };
@@ -186,11 +190,11 @@ class ListParser {
 }  // namespace
 
 Result<std::vector<ListEntry>> parse_import_list(std::string_view text, std::string_view label,
-                                                 const ListFolder& folder) {
+                                                 const ListFolder& folder, ListUse use) {
   if (text.find('\0') != std::string_view::npos) {
     return fail(Code::invalid_request, label, " is UTF-16, or not text; save it as UTF-8");
   }
-  ListParser parser(folder);
+  ListParser parser(folder, use);
   std::string errors;
   size_t error_count = 0;
   for (size_t number = 1; !text.empty(); ++number) {
@@ -208,13 +212,13 @@ Result<std::vector<ListEntry>> parse_import_list(std::string_view text, std::str
   return parser.finish();
 }
 
-Result<std::vector<ListEntry>> read_import_list(const std::string& file) {
+Result<std::vector<ListEntry>> read_import_list(const std::string& file, ListUse use) {
   const bool is_input = file == "-";
   DSEC_TRY(text, is_input ? read_all(STDIN_FILENO, kLongestList)
                           : read_file(AT_FDCWD, file, kLongestList));
   DSEC_TRY(directory, current_folder());
   const auto exists = [](const std::string& path) { return access(path.c_str(), F_OK) == 0; };
-  return parse_import_list(text, is_input ? "standard input" : file, {directory, exists});
+  return parse_import_list(text, is_input ? "standard input" : file, {directory, exists}, use);
 }
 
 std::string format_entry(const ListEntry& entry) {

@@ -21,12 +21,19 @@ struct ListFolder {
   std::function<bool(const std::string&)> exists;  // Takes an absolute path.
 };
 
+enum class ListUse : uint8_t {
+  import,
+  names,  // Nothing will be fetched, so any name of an image may stand as a source.
+};
+
 // Repeated lines come once. The error names each bad line, as LABEL:NUMBER.
 Result<std::vector<ListEntry>> parse_import_list(std::string_view text, std::string_view label,
-                                                 const ListFolder& folder);
+                                                 const ListFolder& folder,
+                                                 ListUse use = ListUse::import);
 
 // "-" is standard input.
-Result<std::vector<ListEntry>> read_import_list(const std::string& file);
+Result<std::vector<ListEntry>> read_import_list(const std::string& file,
+                                                ListUse use = ListUse::import);
 
 // A line, without its end, that parses to the entry.
 std::string format_entry(const ListEntry& entry);

@@ -15,6 +15,13 @@ namespace {
 
 using Kind = Source::Kind;
 
+Failure is_an_image() {
+  return fail(Code::invalid_request, "it is a saved image, not a layer's files; import it with ",
+              "\"dsec image import\", and name it among a create's layers");
+}
+
+bool is_oci_layout(int folder) { return faccessat(folder, "oci-layout", F_OK, 0) == 0; }
+
 class Converter {
  public:
   Converter(int scratch, Meter& meter)
@@ -58,13 +65,18 @@ class Converter {
     DSEC_TRY(place, parse_place(at));
     image_.loose = true;
     if (auto folder = open_directory(AT_FDCWD, source.location)) {
+      if (is_oci_layout(folder->get())) {
+        return is_an_image();
+      }
       meter_.begin("reading the folder");
       FolderReader entries(std::move(*folder), meter_);
       PlacedEntries placed(entries, place);
       return builder_.add_layer(placed, Whiteouts::plain_names);
     }
     DSEC_TRY(tar, open_slice(AT_FDCWD, source.location));
-    return read_root_tar(tar, place);
+    meter_.begin("examining the archive", tar.size);
+    DSEC_TRY(saved, is_saved_image(tar, meter_));
+    return saved ? is_an_image() : read_root_tar(tar, place);
   }
 
   Result<> read_base() {
@@ -77,7 +89,7 @@ class Converter {
 
   Result<> read_path(const Source& source) {
     if (auto folder = open_directory(AT_FDCWD, source.location)) {
-      if (faccessat(folder->get(), "oci-layout", F_OK, 0) == 0) {
+      if (is_oci_layout(folder->get())) {
         return read_oci_folder(source.location, "");
       }
       meter_.begin("reading the folder");

@@ -72,3 +72,10 @@ def test_nested_answers_are_typed_and_take_new_fields(mock, client):
     assert client.gc().holders[0].layers == 2
     mock.script(reply({"location": "/store", "cache": {"fetches": 3}}))
     assert client.store_status().cache.fetches == 3
+
+
+def test_an_empty_source_is_not_the_current_folder(mock, client):
+    for call in (client.import_layer, client.import_image):
+        with pytest.raises(RequestError, match="source is empty"):
+            call("", "a")
+    assert mock.seen == []

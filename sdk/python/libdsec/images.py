@@ -62,7 +62,7 @@ class ImageCalls:
 
         Local files are sent to a server on another machine, and with `upload` to any.
         """
-        text = source if isinstance(source, str) else os.path.abspath(source)
+        text = source if isinstance(source, str) and source else _absolute(source)
         login: Json = {"registry_auth": registry_auth, "tls_verify": tls_verify}
         target: Json = {"name": name, "replace": replace}
         return await self._import("/v1/images", text, target, login, upload, progress)
@@ -79,7 +79,7 @@ class ImageCalls:
     ) -> Image:
         """Imports a folder or tar as a layer, whose files appear under `at`."""
         target: Json = {"name": name, "at": at, "replace": replace}
-        path = os.path.abspath(source)
+        path = _absolute(source)
         return await self._import("/v1/layers", path, target, {}, upload, progress)
 
     async def export_image(self, name: str, local: Source) -> None:
@@ -147,6 +147,12 @@ class ImageCalls:
         with ImportBar(label, verb, shown=progress is True) as bar:
             report = progress if callable(progress) else bar.report
             return await self._transport.fetch(request, lambda r: _last_event(r, report))
+
+
+def _absolute(source: Source) -> str:
+    if not os.fspath(source):
+        raise RequestError("invalid_request", 'the source is empty; the current folder is "."')
+    return os.path.abspath(source)
 
 
 def _local_path(source: str) -> str | None:
