@@ -91,10 +91,13 @@ bool Client::is_running(const std::string& state_directory) {
   return folder && send_request(folder->get(), wire::encode(Describe{}));
 }
 
-void Client::wind_up(const std::string& state_directory) {
-  if (const auto folder = open_directory(AT_FDCWD, cat(state_directory, '/', kFolder))) {
-    std::ignore = call<Status>(folder->get(), Tidy{.let_go = true}, 5s);
+bool Client::wind_up(const std::string& state_directory) {
+  const auto folder = open_directory(AT_FDCWD, cat(state_directory, '/', kFolder));
+  if (!folder) {
+    return false;
   }
+  const auto status = call<Status>(folder->get(), Tidy{.let_go = true}, 5s);
+  return status && !status->holds_stay;
 }
 
 bool Client::alive() const { return !wait_for_exit(fds_[kSupervisor].get(), 0s); }

@@ -18,7 +18,8 @@ class Client {
   static bool is_running(const std::string& state_directory);
 
   // Before the node is shut down: has it save what it has learned, and remove the node's holds.
-  static void wind_up(const std::string& state_directory);
+  // Gives whether they are gone.
+  static bool wind_up(const std::string& state_directory);
 
   Client(Fd folder, std::string instance, std::vector<Fd> fds, Mapping pulse);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "image/stored_layers.h"
+
 namespace dsec::cache {
 namespace {
 
@@ -177,6 +179,9 @@ Result<> Fetcher::run_fetch(Fetch fetch) {
       return done;
     }
     const bool hopeless = done.error().os_error == EBADMSG && attempts >= kAttemptsOnDamage;
+    if (hopeless) {
+      image::mark_damaged(*origin_.store(), fetch.layer->layer);
+    }
     const auto rest = still_wanted(fetch, done.error(), hopeless);
     if (!rest) {
       return done;

@@ -145,8 +145,9 @@ struct Status {
   uint64_t failed_reads = 0;
   uint64_t freed_bytes = 0;            // By this Tidy.
   std::vector<uint64_t> cached_bytes;  // Of each layer in Describe.
+  bool holds_stay = false;             // This Tidy was to remove them, and could not.
   DSEC_WIRE(size_bytes, used_bytes, read_bytes, fetched_bytes, fetches, failed_reads, freed_bytes,
-            cached_bytes)
+            cached_bytes, holds_stay)
 };
 
 }  // namespace dsec::cache

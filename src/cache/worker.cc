@@ -149,11 +149,16 @@ class Worker {
     });
   }
 
+  // An empty mount point lists no holds either.
+  bool remove_holds() {
+    const auto store = origin_.store();
+    return image::Holds(*store, node_id_, "").tidy() &&
+           store->status(std::string(image::kStoreIdKey));
+  }
+
   Status tidy(const Tidy& request) {
     prefetcher_.save(true);
-    if (request.let_go) {
-      std::ignore = image::Holds(*origin_.store(), node_id_, "").tidy();
-    }
+    const bool holds_stay = request.let_go && !remove_holds();
     std::optional<std::set<LayerId>> stored;
     if (const auto keys = request.drop_removed
                               ? origin_.store()->list(std::string(image::kLayersPrefix))
@@ -169,6 +174,7 @@ class Worker {
         [&](LayerId layer) { return request.empty || (stored && !stored->contains(layer)); });
     Status answer = status({});
     answer.freed_bytes = freed;
+    answer.holds_stay = holds_stay;
     return answer;
   }
 

@@ -108,6 +108,9 @@ bool is_stream(const std::string& source) {
 }
 
 Result<> open_import(Api& api, const ImportOptions& options, const StageSink& report) {
+  if (options.source.empty()) {
+    return fail(Code::invalid_request, "the source is empty; the current folder is \".\"");
+  }
   const bool is_path = is_path_source(options.source);
   const bool is_local = is_path || options.source.starts_with(kDaemonScheme);
   if (!is_local || !(options.upload || is_stream(options.source))) {
@@ -158,6 +161,15 @@ Result<json::object> import_source(Api& api, const ImportOptions& options,
 Result<json::object> import_with_progress(Api& api, const ImportOptions& options) {
   Progress progress;
   return import_source(api, options, std::bind_front(&Progress::show, &progress));
+}
+
+Result<json::object> list_images(Api& api) {
+  DSEC_TRY(answer, api.call({"GET", {"images"}}));
+  for (const std::string& key : texts_at(answer, "damaged_records")) {
+    notify(cat("a name is left out, since its record is damaged; import its image again with ",
+               "--replace, or give the image up with \"dsec image rm ", key, '"'));
+  }
+  return std::move(answer);
 }
 
 Result<json::object> inspect_image(Api& api, const std::string& name) {

@@ -23,6 +23,9 @@ Result<json::object> post_with_progress(Api& api, std::vector<std::string> path,
 Result<json::object> import_source(Api& api, const ImportOptions& options, const StageSink& report);
 Result<json::object> import_with_progress(Api& api, const ImportOptions& options);
 
+// The answer of GET /v1/images. Damaged records are named on standard error.
+Result<json::object> list_images(Api& api);
+
 Result<json::object> inspect_image(Api& api, const std::string& name);
 
 // Starts an answer that is the image's OCI archive.

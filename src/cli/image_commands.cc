@@ -3,7 +3,9 @@
 
 #include <csignal>
 #include <filesystem>
+#include <map>
 
+#include "base/parallel.h"
 #include "cli/display.h"
 #include "cli/file_stream.h"
 #include "cli/image_calls.h"
@@ -93,12 +95,12 @@ Result<> import_command(Api& api, const ImportOptions& options) {
 }
 
 Result<> image_ls_command(Api& api, bool as_json) {
-  DSEC_TRY(answer, api.call({"GET", {"images"}}));
+  DSEC_TRY(answer, list_images(api));
   return print_list(objects_at(answer, "images"), as_json);
 }
 
 Result<> layer_ls_command(Api& api, bool as_json) {
-  DSEC_TRY(answer, api.call({"GET", {"images"}}));
+  DSEC_TRY(answer, list_images(api));
   std::vector<json::object> layers = objects_at(answer, "images");
   std::erase_if(layers, [](const auto& image) { return text_at(image, "kind") != "layer"; });
   return print_list(layers, as_json);
@@ -112,13 +114,40 @@ Result<> image_inspect_command(Api& api, const std::string& name, bool as_json) 
   return print(cat(format_table(setting_rows(image)), '\n', format_table(layer_rows(image))));
 }
 
+// On a shared store each removal waits out a lease, so they go side by side. Those of one name
+// keep their order.
 Result<> image_rm_command(Api& api, const std::vector<std::string>& names) {
-  std::vector<Call> calls;
-  calls.reserve(names.size());
-  for (const std::string& name : names) {
-    calls.push_back({"DELETE", {"images"}, {{"name", name}}});
+  constexpr size_t kRemovalsAtOnce = 64;
+  std::map<std::string, std::vector<size_t>> by_name;
+  for (size_t index = 0; index < names.size(); ++index) {
+    by_name[names[index].substr(0, names[index].find('@'))].push_back(index);
   }
-  return call_each(api, calls);
+  std::vector<std::vector<size_t>> groups;
+  groups.reserve(by_name.size());
+  for (auto& [name, group] : by_name) {
+    groups.push_back(std::move(group));
+  }
+  std::vector<std::string> refusals(names.size());
+  const auto reached = in_parallel(groups.size(), kRemovalsAtOnce, [&](size_t group) -> Result<> {
+    Api own = api.another(api.interrupt());
+    for (const size_t index : groups[group]) {
+      const auto answer = own.call({"DELETE", {"images"}, {{"name", names[index]}}});
+      if (answer) {
+        continue;
+      }
+      if (is_connection_failure(answer.error()) || answer.error().code == Code::unauthenticated) {
+        return Failure(answer.error());
+      }
+      refusals[index] = answer.error().message + '\n';
+    }
+    return {};
+  });
+  std::string failures;
+  for (const std::string& refusal : refusals) {
+    failures += refusal;
+  }
+  failures += reached ? "" : reached.error().message;
+  return failures.empty() ? ok() : fail(Code::invalid_request, failures);
 }
 
 Result<> layer_rm_command(Api& api, const std::vector<std::string>& names) {

@@ -60,14 +60,19 @@ std::string describe_collection(const json::object& result, bool dry_run) {
       {dry_run ? "Cache to free" : "Cache freed",
        format_size(size_at(result, "cache_freed_bytes"))},
   });
-  std::vector<Row> holders{{"NODE", "NAME", "LAYERS"}};
+  std::vector<Row> holders{{"ID", "NAME", "LAYERS"}};
+  bool others_hold = false;
   for (const json::object& holder : objects_at(result, "holders")) {
-    holders.push_back(
-        {text_at(holder, "node"), text_at(holder, "name"), cat(size_at(holder, "layers"))});
+    const bool is_this_node = flag_at(holder, "this_node");
+    others_hold = others_hold || !is_this_node;
+    holders.push_back({text_at(holder, "node"),
+                       text_at(holder, "name") + (is_this_node ? " (this node)" : ""),
+                       cat(size_at(holder, "layers"))});
   }
   if (holders.size() > 1) {
     text += cat("\nThese nodes keep layers that no name has:\n", format_table(holders),
-                "If one is gone for good, pass --forget-node NODE.\n");
+                others_hold ? "If another node is gone for good, pass --forget-node ID.\n"
+                            : "They can be removed once the sandboxes that use them have ended.\n");
   }
   return text;
 }
@@ -76,20 +81,23 @@ std::string describe_collection(const json::object& result, bool dry_run) {
 
 Result<> image_verify_command(Api& api, const ImageOptions& options) {
   std::vector<std::string> names = options.names;
+  size_t damaged = 0;
   if (options.all) {
-    DSEC_TRY(answer, api.call({"GET", {"images"}}));
+    DSEC_TRY(answer, list_images(api));
+    damaged = array_at(answer, "damaged_records").size();
     for (const json::object& image : objects_at(answer, "images")) {
       names.push_back(text_at(image, "name"));
     }
   }
-  return for_each_name(names, "did not pass",
-                       [&](const std::string& name) { return verify_one(api, name); });
+  DSEC_CHECK(for_each_name(names, "did not pass",
+                           [&](const std::string& name) { return verify_one(api, name); }));
+  return damaged == 0 ? ok() : fail(Code::invalid_request, "damaged records of names: ", damaged);
 }
 
 Result<> image_warm_command(Api& api, const ImageOptions& options) {
   std::vector<std::string> names = options.names;
   if (options.list) {
-    DSEC_TRY(entries, read_import_list(*options.list));
+    DSEC_TRY(entries, read_import_list(*options.list, ListUse::names));
     for (const ListEntry& entry : entries) {
       names.push_back(entry.name);
     }

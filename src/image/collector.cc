@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/parallel.h"
 #include "image/reference.h"
+#include "image/reserve.h"
 #include "image/stored_layers.h"
 
 namespace dsec::image {
@@ -70,7 +71,7 @@ class Collector {
   Result<Needs> read_needs() {
     Needs needs;
     std::mutex mutex;
-    DSEC_TRY(keys, store_.list(std::string(kHoldsPrefix)));
+    DSEC_TRY(keys, holds_.list(kHoldsPrefix));
     DSEC_CHECK(in_parallel(keys.size(), kParallelRequests, [&](size_t index) -> Result<> {
       DSEC_TRY(hold, holds_.read(keys[index]));
       if (hold) {
@@ -81,7 +82,7 @@ class Collector {
       }
       return {};
     }));
-    DSEC_TRY(histories, names_.read_all(true));
+    DSEC_TRY(histories, names_.read_all(nullptr));
     for (const History& history : histories) {
       for (const ImagePtr& image : history) {
         for (const Layer& layer : image->layers) {
@@ -98,15 +99,25 @@ class Collector {
       const auto count = std::ranges::count_if(
           digests, [&](const std::string& digest) { return !needs.named.contains(digest); });
       if (count > 0) {
-        collected_.holders.push_back(
-            {node, needs.node_names.at(node), static_cast<uint64_t>(count)});
+        collected_.holders.push_back({node, needs.node_names.at(node), static_cast<uint64_t>(count),
+                                      node == holds_.node_id()});
       }
     }
   }
 
+  Result<Hold> announce(const std::vector<std::string>& digests) {
+    auto announced =
+        with_reserve(store_, Claim::collection, [&] { return holds_.announce_sweep(digests); });
+    if (!announced && announced.error().os_error == ENOSPC) {
+      announced.error().message +=
+          "; its reserve is used up too, so free 1 MB there by other means, and try again";
+    }
+    return announced;
+  }
+
   Result<> sweep(std::vector<std::string> digests) {
     const Deadline lease_ends = after(kSweepLease);
-    DSEC_TRY(announced, holds_.announce_sweep(digests));
+    DSEC_TRY(announced, announce(digests));
     const auto removed = read_needs().and_then([&](const Needs& needs) -> Result<> {
       // A store that went away meanwhile, such as a mount, would have looked empty.
       if (!store_.status(*announced)) {
@@ -150,10 +161,10 @@ class Collector {
 
   Result<> remove_leftovers() {
     // An empty sweep, only to read the store's clock.
-    DSEC_TRY(probe, holds_.announce_sweep({}));
+    DSEC_TRY(probe, announce({}));
     const int64_t now_ms = store_.status(*probe).value_or(ObjectStatus()).modified_at_ms;
     DSEC_CHECK(store_.remove(*probe));
-    DSEC_TRY(sweeps, store_.list(std::string(kSweepsPrefix)));
+    DSEC_TRY(sweeps, holds_.list(kSweepsPrefix));
     for (const std::string& key : sweeps) {
       DSEC_TRY(abandoned, holds_.is_abandoned(key, now_ms));
       DSEC_CHECK(abandoned ? store_.remove(key) : ok());
@@ -161,6 +172,9 @@ class Collector {
     DSEC_CHECK(names_.prune(now_ms - kRecordGrace / 1ms));
     if (const auto discarded = store_.discard_unfinished(false); !discarded) {
       log_warning("unfinished uploads were not freed: ", discarded.error().message);
+    }
+    if (!keys_.empty()) {
+      fill_reserve(store_);
     }
     return {};
   }

@@ -11,6 +11,7 @@ struct Holder {
   std::string node_id;
   std::string node_name;
   uint64_t layers = 0;  // That no name has.
+  bool is_this_node = false;
 };
 
 struct Collected {

@@ -11,6 +11,21 @@ namespace {
 
 constexpr Duration kSweepPatience = 20s;
 
+constexpr size_t kRandomBytes = 8;
+
+bool is_hex(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+// holds/NODE/RANDOM, or sweeps/NODE.RANDOM.
+bool is_well_formed(std::string_view key) {
+  const std::string_view node = node_of(key);
+  const std::string start =
+      key.starts_with(kHoldsPrefix) ? cat(kHoldsPrefix, node, '/') : cat(kSweepsPrefix, node, '.');
+  return is_hex(node) && key.starts_with(start) && key.size() == start.size() + 2 * kRandomBytes &&
+         is_hex(key.substr(start.size()));
+}
+
 Result<> remove_all(ObjectStore& store, const std::vector<std::string>& keys) {
   return in_parallel(keys.size(), kParallelRequests,
                      [&](size_t index) { return store.remove(keys[index]); });
@@ -35,7 +50,7 @@ Hold Holds::resume(const std::string& key) {
 
 // No key is used twice, so a removal that arrives late cannot take a newer hold.
 Result<Hold> Holds::write(std::string_view prefix, std::vector<std::string> digests) {
-  Hold hold = resume(cat(prefix, random_hex(8)));
+  Hold hold = resume(cat(prefix, random_hex(kRandomBytes)));
   DSEC_CHECK(store_.put(*hold, encode_layer_list({node_name_, std::move(digests)})));
   return hold;
 }
@@ -62,7 +77,7 @@ Result<Hold> Holds::hold(const std::vector<Layer>& layers) {
 }
 
 Result<bool> Holds::is_being_swept(const std::vector<Layer>& layers, const std::string& hold_key) {
-  DSEC_TRY(keys, store_.list(std::string(kSweepsPrefix)));
+  DSEC_TRY(keys, list(kSweepsPrefix));
   for (const std::string& key : keys) {
     const auto sweep = read(key);
     if (!sweep && sweep.error().os_error != EBADMSG) {
@@ -90,24 +105,35 @@ Result<bool> Holds::is_abandoned(const std::string& sweep_key, int64_t now_ms) {
   return now_ms - status->modified_at_ms > 3 * kSweepLease / 1ms;
 }
 
+Result<std::vector<std::string>> Holds::list(std::string_view prefix) {
+  DSEC_TRY(keys, store_.list(std::string(prefix)));
+  std::erase_if(keys, [](const std::string& key) { return !is_well_formed(key); });
+  return std::move(keys);
+}
+
 Result<std::optional<LayerList>> Holds::read(const std::string& key) {
-  auto list = store_.get(key, 4 * kMiB).and_then(decode_layer_list);
-  if (list) {
-    return std::move(*list);
+  auto record = store_.get(key, 4 * kMiB).and_then(decode_layer_list);
+  if (record) {
+    return std::move(*record);
   }
-  if (list.error().code == Code::not_found) {
+  Error& error = record.error();
+  if (error.code == Code::not_found) {
     // Believed only if a listing agrees: a file system may still remember the name as missing.
-    DSEC_TRY(again, store_.list(key));
+    DSEC_TRY(again, list(key));
     if (again.empty()) {
       return std::nullopt;
     }
   }
-  list.error().code = Code::store_unavailable;
-  return fail_within(list.error(), "the store's record ", key);
+  if (error.os_error == EBADMSG && key.starts_with(kHoldsPrefix)) {
+    error.message += cat("; run \"dsec down\" on node ", node_of(key),
+                         ", or if that is gone for good, pass its id to --forget-node");
+  }
+  error.code = Code::store_unavailable;
+  return fail_within(error, "the store's record ", key);
 }
 
 Result<> Holds::tidy() {
-  DSEC_TRY(keys, store_.list(cat(kHoldsPrefix, node_id_, '/')));
+  DSEC_TRY(keys, list(cat(kHoldsPrefix, node_id_, '/')));
   // Only now, since a key lives before it is written.
   std::set<std::string> living;
   {
@@ -123,16 +149,35 @@ Result<> Holds::tidy() {
   return remove_all(store_, keys);
 }
 
+// A name is not taken in place of an id, since a live node may have the same one.
+Failure Holds::no_such_holder(const std::string& given) {
+  std::set<std::string_view> seen;
+  std::string ids;
+  const auto keys = list(kHoldsPrefix).value_or(std::vector<std::string>());
+  for (const std::string& key : keys) {
+    if (!seen.insert(node_of(key)).second) {
+      continue;
+    }
+    if (const auto hold = read(key); hold && *hold && (*hold)->node_name == given) {
+      ids += cat(ids.empty() ? "" : ", ", node_of(key),
+                 node_of(key) == node_id_ ? " (this node)" : "");
+    }
+  }
+  if (!ids.empty()) {
+    return fail(Code::invalid_request, quote(given), " is a node's name; give its id: ", ids);
+  }
+  return fail(Code::not_found, "no node with the id ", quote(given), " holds anything; ",
+              "\"dsec gc --dry-run\" lists the ids of those that do");
+}
+
 Result<size_t> Holds::forget_node(const std::string& node_id) {
   if (node_id == node_id_) {
     return fail(Code::invalid_request, "that is this node; \"dsec down\" frees its holds");
   }
-  const bool well_formed = node_id.find_first_not_of("0123456789abcdef") == std::string::npos;
   DSEC_TRY(keys,
-           well_formed ? store_.list(cat(kHoldsPrefix, node_id, '/')) : std::vector<std::string>());
+           is_hex(node_id) ? list(cat(kHoldsPrefix, node_id, '/')) : std::vector<std::string>());
   if (keys.empty()) {
-    return fail(Code::not_found, "node ", quote(node_id), " holds nothing; \"dsec gc --dry-run\" ",
-                "lists the ids of those that do");
+    return no_such_holder(node_id);
   }
   DSEC_CHECK(remove_all(store_, keys));
   return keys.size();

@@ -41,6 +41,9 @@ class Holds {
   // For a node that is gone for good. Gives how many holds it had.
   Result<size_t> forget_node(const std::string& node_id);
 
+  // The keys that have the form of a hold or a sweep. Other programs leave files in folders too.
+  Result<std::vector<std::string>> list(std::string_view prefix);
+
   // Nothing, if it has gone since it was listed.
   Result<std::optional<LayerList>> read(const std::string& key);
 
@@ -51,6 +54,7 @@ class Holds {
 
  private:
   Result<Hold> write(std::string_view prefix, std::vector<std::string> digests);
+  Failure no_such_holder(const std::string& given);
   Result<bool> is_being_swept(const std::vector<Layer>& layers, const std::string& hold_key);
 
   ObjectStore& store_;

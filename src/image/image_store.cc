@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "base/crypto.h"
+#include "base/log.h"
 #include "image/convert.h"
+#include "image/reserve.h"
 #include "image/stored_layers.h"
 #include "os/file.h"
 
@@ -12,7 +14,7 @@ namespace {
 
 using namespace image;
 
-const std::string kIdKey = "dsec-store";
+const std::string kIdKey(kStoreIdKey);
 constexpr std::string_view kNotePrefix = "store-";
 
 Failure not_found(std::string_view reference) {
@@ -32,9 +34,14 @@ struct Pin {
     }
   }
 
+  // The digest may be cut as short as listings show it, if that leaves no doubt.
   ImagePtr in(const History& history) const {
-    const auto found = std::ranges::find(history, digest, &Image::digest);
-    return found != history.end() ? *found : nullptr;
+    constexpr size_t kShortest = std::string_view("sha256:").size() + 12;
+    const auto fits = [&](const ImagePtr& image) { return image->digest.starts_with(digest); };
+    if (digest.size() < kShortest || std::ranges::count_if(history, fits) != 1) {
+      return nullptr;
+    }
+    return *std::ranges::find_if(history, fits);
   }
 };
 
@@ -105,7 +112,12 @@ Result<> ImageStore::identify(int directory) {
   DSEC_CHECK(objects_->prepare());
   auto record = objects_->get(kIdKey, kKiB);
   if (!record && record.error().code == Code::not_found) {
-    DSEC_CHECK(objects_->put_new(kIdKey, encode_store_id(random_hex(8))));
+    DSEC_TRY(made, objects_->put_new(kIdKey, encode_store_id(random_hex(8))));
+    if (made && shared_) {
+      log_warning(
+          "there was no store at ", location_, ", so this node made a new, empty one; if ",
+          "you meant one that exists, run \"dsec down\", then check the path and its mount");
+    }
     record = objects_->get(kIdKey, kKiB);
   }
   const auto id = record.and_then(decode_store_id);
@@ -115,7 +127,7 @@ Result<> ImageStore::identify(int directory) {
   id_ = *id;
   if (!shared_) {
     // No other process has this store, so whatever is unfinished is a killed server's.
-    DSEC_TRY(sweeps, objects_->list(std::string(kSweepsPrefix)));
+    DSEC_TRY(sweeps, holds_.list(kSweepsPrefix));
     for (const std::string& sweep : sweeps) {
       DSEC_CHECK(objects_->remove(sweep));
     }
@@ -124,14 +136,17 @@ Result<> ImageStore::identify(int directory) {
   return replace_file(directory, note, id_, 0600);
 }
 
-void ImageStore::forget_stores(const std::string& directory) {
+bool ImageStore::forget_stores(const std::string& directory) {
+  bool knew_one = false;
   const Fd folder = open_directory(AT_FDCWD, directory).value_or(Fd());
   for (const std::string& name :
        list_directory(folder.get()).value_or(std::vector<std::string>())) {
     if (name.starts_with(kNotePrefix)) {
       unlinkat(folder.get(), name.c_str(), 0);
+      knew_one = true;
     }
   }
+  return knew_one;
 }
 
 // An empty mount point must not pass for a store that lacks an image.
@@ -157,9 +172,13 @@ Result<Fd> ImageStore::make_unnamed_file() const {
 
 Error ImageStore::explain(Error error) const {
   const bool full = error.os_error == ENOSPC || error.os_error == EDQUOT;
-  if (full && (!shared_ || error.code != Code::store_unavailable)) {
+  const bool in_store = !shared_ || error.code == Code::store_unavailable;
+  if (full && !(shared_ && in_store)) {
     error.code = Code::node_exhausted;
     error.message += "; free some of the disk that holds the server's state directory";
+  }
+  if (full && in_store) {
+    error.message += R"(; "dsec image rm" and then "dsec gc" make room)";
   }
   return error;
 }
@@ -181,22 +200,26 @@ ImagePtr ImageStore::known(const std::string& reference) const {
 }
 
 Result<ImagePtr> ImageStore::find(const std::string& reference) {
-  if (const Pin pin(reference); !pin.name.empty()) {
-    DSEC_TRY(history, names_.read(pin.name));
-    if (ImagePtr pinned = pin.in(history)) {
-      return pinned;
-    }
+  const Pin pin(reference);
+  DSEC_TRY(contents, pin.name.empty() ? History() : names_.read(pin.name));
+  if (ImagePtr pinned = pin.in(contents)) {
+    return pinned;
   }
   DSEC_TRY(history, names_.read(reference));
   if (!history.empty()) {
     return history.back();
   }
   DSEC_CHECK(check_same_store());
+  if (!contents.empty()) {
+    return fail(Code::image_not_found, "image ", quote(reference), " not found; give sha256: and ",
+                "12 or more digits of a digest from \"dsec image inspect ", pin.name, '"');
+  }
   return not_found(reference);
 }
 
-Result<std::vector<ImagePtr>> ImageStore::list() {
-  DSEC_TRY(histories, names_.read_all(false));
+Result<std::vector<ImagePtr>> ImageStore::list(std::vector<std::string>* damaged) {
+  std::vector<std::string> unwanted;
+  DSEC_TRY(histories, names_.read_all(damaged != nullptr ? damaged : &unwanted));
   DSEC_CHECK(check_same_store());
   std::vector<ImagePtr> images;
   images.reserve(histories.size());
@@ -259,6 +282,7 @@ Result<ImagePtr> ImageStore::store_held(const ImagePtr& image, bool replace, int
   // Importing what a name already has is how a damaged layer is repaired.
   const bool again = holder && (*holder)->digest == image->digest;
 
+  fill_reserve(*objects_);
   DSEC_TRY(hold, holds_.hold(image->layers));
   std::ignore = hold;
   DSEC_CHECK(upload_layers(*objects_, image->layers, scratch, again, meter));
@@ -269,13 +293,36 @@ Result<ImagePtr> ImageStore::store_held(const ImagePtr& image, bool replace, int
   return history.back();
 }
 
-Result<> ImageStore::remove(const std::string& reference) {
+Result<std::vector<std::string>> ImageStore::verify(const std::string& reference, Meter& meter) {
   const auto found = find(reference);
+  const Result<> record = found ? names_.verify((*found)->name) : Failure(found.error());
+  if (!record && record.error().os_error != EBADMSG) {
+    return Failure(record.error());
+  }
+  DSEC_TRY(problems,
+           found ? verify_layers(*objects_, (*found)->layers, meter) : std::vector<std::string>());
+  if (!record) {
+    problems.push_back(record.error().message);
+  }
+  return std::move(problems);
+}
+
+Result<> ImageStore::remove(const std::string& reference) {
+  const auto removed = with_reserve(*objects_, Claim::removal, [&] { return forget(reference); });
+  return removed ? ok() : Failure(explain(removed.error()));
+}
+
+Result<> ImageStore::forget(const std::string& reference) {
+  const auto found = find(reference);
+  if (!found && found.error().code == Code::image_not_found) {
+    DSEC_TRY(was_a_key, names_.remove_damaged(reference));
+    return was_a_key ? ok() : Failure(found.error());
+  }
   if (!found && found.error().os_error != EBADMSG) {
     return Failure(found.error());
   }
   const std::string name = found ? (*found)->name : reference;
-  DSEC_CHECK(names_.update(name, name == reference, [&](History history) -> Result<History> {
+  const auto without_it = [&](History history) -> Result<History> {
     if (name == reference) {
       return History();
     }
@@ -285,13 +332,14 @@ Result<> ImageStore::remove(const std::string& reference) {
     }
     std::erase_if(history, [&](const ImagePtr& old) { return old->digest == (*found)->digest; });
     return history;
-  }));
+  };
+  DSEC_CHECK(names_.update(name, name == reference, without_it, false));
   return {};
 }
 
 Result<Hold> ImageStore::hold_present(const std::vector<Layer>& layers) {
   DSEC_CHECK(check_same_store());  // Or the hold would be written under a missing mount.
-  DSEC_TRY(hold, holds_.hold(layers));
+  DSEC_TRY(hold, with_reserve(*objects_, Claim::hold, [&] { return holds_.hold(layers); }));
   DSEC_CHECK(check_present(*objects_, layers));
   return std::move(hold);
 }

@@ -20,8 +20,9 @@ class ImageStore {
   // time may open a node's folder.
   static Result<std::unique_ptr<ImageStore>> open(const StoreOptions& options);
 
-  // Lets the next `open` take whatever is at a location, or make a store there.
-  static void forget_stores(const std::string& directory);
+  // Lets the next `open` take whatever is at a location, or make a store there. Gives whether
+  // the node knew a shared one.
+  static bool forget_stores(const std::string& directory);
 
   // NAME or NAME@DIGEST, from memory and at once. Null means that `find` has to be asked.
   ImagePtr known(const std::string& reference) const;
@@ -29,7 +30,8 @@ class ImageStore {
   ImagePtr once_pinned(const std::string& reference) const;
 
   Result<ImagePtr> find(const std::string& reference);
-  Result<std::vector<ImagePtr>> list();
+  // A name whose record is damaged is left out, and the record's key goes to `damaged`.
+  Result<std::vector<ImagePtr>> list(std::vector<std::string>* damaged = nullptr);
   Result<image::History> history(const std::string& name) { return names_.read(name); }
 
   Result<ImagePtr> import(const ImportRequest& request, image::Meter& meter);
@@ -37,7 +39,11 @@ class ImageStore {
   // Gives it its digest and time. Each of its layers is in `scratch` or in the store.
   Result<ImagePtr> publish(Image image, bool replace, int scratch, image::Meter& meter);
 
-  // Forgets a name, or with NAME@DIGEST one of its earlier contents. Its layers stay.
+  // Reads its record and all of its layers from the store. Gives a line for each that is damaged.
+  Result<std::vector<std::string>> verify(const std::string& reference, image::Meter& meter);
+
+  // Forgets a name, or with NAME@DIGEST one of its earlier contents. Its layers stay. A damaged
+  // record's key stands for its name. Other nodes may go on trusting the name for kNameLease.
   Result<> remove(const std::string& reference);
 
   // Keeps them from garbage collection, and checks that the store has them.
@@ -51,7 +57,7 @@ class ImageStore {
   Result<image::Scratch> make_scratch() const { return image::Scratch::make(scratch_.get()); }
   Result<Fd> make_unnamed_file() const;
 
-  // A full disk of the node's becomes node_exhausted, with the remedy.
+  // A full disk of the node's becomes node_exhausted, and any full disk gets its remedy.
   Error explain(Error error) const;
 
   // These never block.
@@ -66,6 +72,7 @@ class ImageStore {
 
   Result<> identify(int directory);
   Result<> check_same_store();
+  Result<> forget(const std::string& reference);
   Result<ImagePtr> fetch_and_publish(const ImportRequest& request, image::Meter& meter);
   Result<ImagePtr> store_held(const ImagePtr& image, bool replace, int scratch,
                               image::Meter& meter);

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "base/crypto.h"
-#include "base/log.h"
 #include "base/parallel.h"
 #include "image/stored_layers.h"
+#include "store/keys.h"
 
 namespace dsec::image {
 namespace {
@@ -43,6 +43,17 @@ Result<std::vector<std::string>> list_records(ObjectStore& store, std::string_vi
   return std::move(keys);
 }
 
+bool is_damaged(const Result<History>& history) {
+  return !history && history.error().os_error == EBADMSG;
+}
+
+Result<History> with_remedy(Result<History> history, const std::string& name) {
+  if (is_damaged(history)) {
+    history.error().message += cat("; import ", quote(name), " again with --replace, or remove it");
+  }
+  return history;
+}
+
 bool is_last_of_its_name(const std::vector<std::string>& keys, size_t index) {
   return index + 1 == keys.size() || stem_of(keys[index + 1]) != stem_of(keys[index]);
 }
@@ -78,6 +89,19 @@ Result<History> Names::load(const std::string& key, Deadline listed_at) {
       return found->second.history;
     }
   }
+  return fetch(key, listed_at);
+}
+
+std::optional<History> Names::recall(const std::string& key) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = known_.find(stem_of(key));
+  if (found == known_.end() || found->second.key != key) {
+    return std::nullopt;
+  }
+  return found->second.history;
+}
+
+Result<History> Names::fetch(const std::string& key, Deadline listed_at) {
   auto history = store_.get(key, kLargestRecord).and_then(decode_history);
   if (!history) {
     Error& error = history.error();
@@ -91,24 +115,33 @@ Result<History> Names::load(const std::string& key, Deadline listed_at) {
 Result<History> Names::read(const std::string& name) {
   const Deadline began = Clock::now();
   DSEC_TRY(keys, list_records(store_, stem_for(name)));
-  auto history = keys.empty() ? History() : load(keys.back(), began);
-  if (!history && history.error().os_error == EBADMSG) {
-    history.error().message += cat("; import ", quote(name), " again with --replace, or remove it");
-  }
-  return history;
+  return keys.empty() ? History() : with_remedy(load(keys.back(), began), name);
 }
 
-Result<std::vector<History>> Names::read_all(bool strict) {
+Result<> Names::verify(const std::string& name) {
+  const Deadline began = Clock::now();
+  DSEC_TRY(keys, list_records(store_, stem_for(name)));
+  DSEC_CHECK(keys.empty() ? History() : with_remedy(fetch(keys.back(), began), name));
+  return {};
+}
+
+Result<std::vector<History>> Names::read_all(std::vector<std::string>* damaged) {
   const Deadline began = Clock::now();
   DSEC_TRY(keys, list_records(store_, kPrefix));
   std::vector<History> all(keys.size());
+  std::mutex mutex;
   DSEC_CHECK(in_parallel(keys.size(), kParallelRequests, [&](size_t index) -> Result<> {
     auto history = is_last_of_its_name(keys, index) ? load(keys[index], began) : History();
     if (history) {
       all[index] = std::move(*history);
-    } else if (!strict && history.error().os_error == EBADMSG) {
-      log_warning("skipping ", history.error().message);
+    } else if (is_damaged(history) && damaged != nullptr) {
+      const std::lock_guard lock(mutex);
+      damaged->insert(std::ranges::lower_bound(*damaged, keys[index]), keys[index]);
     } else {
+      if (is_damaged(history)) {
+        history.error().message += cat("; import its image again with --replace, or give the ",
+                                       "image up with \"dsec image rm ", keys[index], '"');
+      }
       return Failure(history.error());
     }
     return {};
@@ -119,17 +152,20 @@ Result<std::vector<History>> Names::read_all(bool strict) {
   return all;
 }
 
-Result<History> Names::update(const std::string& name, bool over_damage, const Change& change) {
+Result<History> Names::update(const std::string& name, bool over_damage, const Change& change,
+                              bool wait) {
   constexpr int kAttempts = 100;
   const std::string stem = stem_for(name);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const Deadline began = Clock::now();
     DSEC_TRY(keys, list_records(store_, stem));
-    const auto before = keys.empty() ? History() : load(keys.back(), began);
-    if (!before && !(over_damage && before.error().os_error == EBADMSG)) {
-      return before;
+    const auto before = keys.empty() ? History() : fetch(keys.back(), began);
+    // A node that read the record while it was whole writes it anew, with nothing lost.
+    const auto recalled = is_damaged(before) ? recall(keys.back()) : std::nullopt;
+    if (!before && !recalled && !(over_damage && is_damaged(before))) {
+      return with_remedy(before, name);
     }
-    DSEC_TRY(next, change(before.value_or(History())));
+    DSEC_TRY(next, change(before.value_or(recalled.value_or(History()))));
     if (before == next) {
       return next;
     }
@@ -147,13 +183,34 @@ Result<History> Names::update(const std::string& name, bool over_damage, const C
     }
     if (*won) {
       remember(key, next, began);
-      if (shared_ && before != History()) {
+      if (wait && shared_ && before != History()) {
         std::this_thread::sleep_for(kNameLease);
       }
       return next;
     }
   }
   return fail(Code::store_unavailable, "others keep changing ", quote(name), "; try again");
+}
+
+Result<bool> Names::remove_damaged(const std::string& key) {
+  if (!key.starts_with(kPrefix) || !number_in(key) || !store::check_key(key)) {
+    return false;
+  }
+  const Deadline began = Clock::now();
+  DSEC_TRY(keys, list_records(store_, stem_of(key)));
+  if (keys.empty() || keys.back() != key) {
+    return false;
+  }
+  if (const auto history = fetch(key, began); !is_damaged(history)) {
+    return history ? Result<bool>(false) : Failure(history.error());
+  }
+  // No one reads the name in an empty record, so the key stands in for it.
+  const std::string next = key_for(stem_of(key), *number_in(key) + 1);
+  DSEC_TRY(won, store_.put_new(next, encode_history(key, {})));
+  if (won) {
+    remember(next, {}, began);
+  }
+  return won;
 }
 
 // A name's last record stays for good, even an empty one, so that no number is used twice.

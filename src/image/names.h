@@ -27,12 +27,21 @@ class Names {
 
   Result<History> read(const std::string& name);
 
-  // By name. Without `strict`, a damaged name is logged and left out.
-  Result<std::vector<History>> read_all(bool strict);
+  // Reads the name's record from the store, whatever this node remembers of it.
+  Result<> verify(const std::string& name);
+
+  // By name. The keys of damaged records go to `damaged`; without it, one is an error.
+  Result<std::vector<History>> read_all(std::vector<std::string>* damaged);
 
   // `change` may be called more than once. With `over_damage`, a damaged name counts as empty.
+  // Without `wait`, the caller must let kNameLease pass before it tells of the change.
   using Change = std::function<Result<History>(History)>;
-  Result<History> update(const std::string& name, bool over_damage, const Change& change);
+  Result<History> update(const std::string& name, bool over_damage, const Change& change,
+                         bool wait = true);
+
+  // Removes a name that is known only by its damaged record's key. False if `key` is not one. As
+  // above, the caller waits.
+  Result<bool> remove_damaged(const std::string& key);
 
   // Removes records that were superseded before `before_ms`, by the store's clock.
   Result<> prune(int64_t before_ms);
@@ -46,6 +55,8 @@ class Names {
     bool settled = false;  // Whether the record need never be fetched again.
   };
 
+  Result<History> fetch(const std::string& key, Deadline listed_at);
+  std::optional<History> recall(const std::string& key) const;
   Result<History> load(const std::string& key, Deadline listed_at);
   void remember(const std::string& key, const History& history, Deadline read_at);
 

@@ -26,6 +26,7 @@ std::string encode_layer_list(const LayerList& list);
 Result<LayerList> decode_layer_list(std::string_view text);
 
 // What makes a folder or a bucket a store, and tells it from any other.
+constexpr std::string_view kStoreIdKey = "dsec-store";
 std::string encode_store_id(std::string_view id);
 Result<std::string> decode_store_id(std::string_view text);
 

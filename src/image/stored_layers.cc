@@ -1,6 +1,7 @@
 #include "image/stored_layers.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/crypto.h"
 #include "base/parallel.h"
@@ -25,9 +26,11 @@ Failure damaged(const Layer& layer, const Parts&... how) {
 
 bool is_damage(const Error& error) { return error.os_error == EBADMSG; }
 
+std::string mark_key(const Layer& layer) { return layer_stem(layer.digest) + ".damaged"; }
+
 // By listing, since a file system may go on showing a file that another node has deleted.
-Result<> check_one(ObjectStore& store, const Layer& layer) {
-  DSEC_TRY(keys, store.list(layer_stem(layer.digest)));
+Result<> check_listed(ObjectStore& store, const Layer& layer,
+                      const std::vector<std::string>& keys) {
   if (std::ranges::count(keys, data_key(layer)) + std::ranges::count(keys, index_key(layer)) < 2) {
     return damaged(layer, "is missing");
   }
@@ -40,6 +43,11 @@ Result<> check_one(ObjectStore& store, const Layer& layer) {
     return damaged(layer, "has ", status->size, " bytes, not ", layer.size_bytes);
   }
   return {};
+}
+
+Result<> check_one(ObjectStore& store, const Layer& layer) {
+  DSEC_TRY(keys, store.list(layer_stem(layer.digest)));
+  return check_listed(store, layer, keys);
 }
 
 class StoredBytes : public LayerBytes {
@@ -77,6 +85,9 @@ class StoredBytes : public LayerBytes {
     for (int attempt = 1;; ++attempt) {
       auto done = try_chunks(first, end);
       if (done || attempt == kAttempts) {
+        if (!done && is_damage(done.error())) {
+          mark_damaged(store_, layer_);
+        }
         return done;
       }
       reader_.reset();
@@ -161,19 +172,34 @@ Result<> check_present(ObjectStore& store, const std::vector<Layer>& layers) {
                      [&](size_t index) { return check_one(store, layers[index]); });
 }
 
+void mark_damaged(ObjectStore& store, const Layer& layer) {
+  // Only beside its file, so that nothing is written under a mount that has gone.
+  const auto keys = store.list(layer_stem(layer.digest));
+  if (keys && std::ranges::count(*keys, data_key(layer)) > 0 &&
+      std::ranges::count(*keys, mark_key(layer)) == 0) {
+    std::ignore = store.put(mark_key(layer), "");
+  }
+}
+
 Result<> upload_layers(ObjectStore& store, const std::vector<Layer>& layers, int scratch,
                        bool again, Meter& meter) {
   std::vector<Layer> wanted;
+  std::set<std::string> marked;
   std::mutex mutex;
   const std::vector<Layer> all = distinct(layers);
   DSEC_CHECK(in_parallel(all.size(), kParallelRequests, [&](size_t index) -> Result<> {
-    auto present = check_one(store, all[index]);
+    DSEC_TRY(keys, store.list(layer_stem(all[index].digest)));
+    auto present = check_listed(store, all[index], keys);
+    const bool is_marked = std::ranges::count(keys, mark_key(all[index])) > 0;
     const bool have_it = faccessat(scratch, layer_file_name(all[index]).c_str(), F_OK, 0) == 0;
-    if (!have_it || (present ? !again : !is_damage(present.error()))) {
+    if (!have_it || (present ? !again && !is_marked : !is_damage(present.error()))) {
       return present;
     }
     const std::lock_guard lock(mutex);
     wanted.push_back(all[index]);
+    if (is_marked) {
+      marked.insert(all[index].digest);
+    }
     return {};
   }));
 
@@ -188,6 +214,7 @@ Result<> upload_layers(ObjectStore& store, const std::vector<Layer>& layers, int
     DSEC_CHECK(store.put_file(data_key(layer), file.get(), progress));
     DSEC_TRY(index, read_file(scratch, index_file_name(layer), largest_index(layer)));
     DSEC_CHECK(store.put(index_key(layer), index));
+    DSEC_CHECK(marked.contains(layer.digest) ? store.remove(mark_key(layer)) : ok());
   }
   return {};
 }
@@ -204,6 +231,7 @@ Result<std::string> fetch_index(ObjectStore& store, const Layer& layer, uint64_t
       return index;
     }
   }
+  mark_damaged(store, layer);
   return damaged(layer, "has a missing or corrupt index");
 }
 

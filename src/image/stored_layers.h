@@ -23,8 +23,11 @@ constexpr size_t kParallelRequests = 16;
 // store_unavailable unless each is there, with the right length.
 Result<> check_present(ObjectStore& store, const std::vector<Layer>& layers);
 
-// Sends those whose files are in `scratch`, unless the store has them; with `again`, even then.
-// The others must be in the store.
+// Leaves a mark beside a layer whose bytes were found wrong, if the store will take one.
+void mark_damaged(ObjectStore& store, const Layer& layer);
+
+// Sends those whose files are in `scratch`, unless the store has them with no mark of damage; with
+// `again`, even then. The others must be in the store.
 Result<> upload_layers(ObjectStore& store, const std::vector<Layer>& layers, int scratch,
                        bool again, Meter& meter);
 

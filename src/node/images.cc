@@ -151,9 +151,13 @@ Task<Result<std::vector<ImagePtr>>> Images::resolve(const std::vector<std::strin
   co_return images;
 }
 
-Task<Result<std::vector<ImagePtr>>> Images::list() {
-  const auto read = [this](Meter&) { return store_.list(); };
-  co_return co_await await(start<std::vector<ImagePtr>>(keepers_, read), kListPatience);
+Task<Result<Catalog>> Images::list() {
+  const auto read = [this](Meter&) -> Result<Catalog> {
+    std::vector<std::string> damaged;
+    DSEC_TRY(images, store_.list(&damaged));
+    return Catalog{std::move(images), std::move(damaged)};
+  };
+  co_return co_await await(start<Catalog>(keepers_, read), kListPatience);
 }
 
 Task<Result<Inspection>> Images::inspect(const std::string& reference, Cache cache) {
@@ -187,7 +191,11 @@ Task<Result<cache::Status>> Images::describe_cache(Cache cache) {
 
 Task<Result<>> Images::remove(const std::string& reference) {
   const auto remove = [this, reference](Meter&) { return store_.remove(reference); };
-  co_return co_await await(start<void>(keepers_, remove), kListPatience);
+  DSEC_CO_CHECK(co_await await(start<void>(keepers_, remove), kListPatience));
+  if (store_.shared()) {
+    co_await sleep_for(image::kNameLease);  // Here, so that many removals hold no threads.
+  }
+  co_return ok();
 }
 
 Started<ImagePtr> Images::start_import(ImportRequest request, std::shared_ptr<Fd> spool) {
@@ -202,10 +210,9 @@ Started<ImagePtr> Images::start_import(ImportRequest request, std::shared_ptr<Fd
   });
 }
 
-Started<std::vector<std::string>> Images::start_verify(ImagePtr image) {
-  return start<std::vector<std::string>>(readers_, [this, image](Meter& meter) {
-    return image::verify_layers(store_.objects(), image->layers, meter);
-  });
+Started<std::vector<std::string>> Images::start_verify(const std::string& reference) {
+  return start<std::vector<std::string>>(
+      readers_, [this, reference](Meter& meter) { return store_.verify(reference, meter); });
 }
 
 Started<cache::Warmed> Images::start_warm(ImagePtr image, bool all, Cache cache) {

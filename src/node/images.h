@@ -26,6 +26,11 @@ struct Inspection {
   std::vector<uint64_t> cached_bytes;
 };
 
+struct Catalog {
+  std::vector<ImagePtr> images;
+  std::vector<std::string> damaged_records;  // Their keys.
+};
+
 class Images {
  public:
   using Cache = std::shared_ptr<cache::Client>;  // Null without a shared store.
@@ -39,14 +44,14 @@ class Images {
                                               Deadline deadline);
 
   Task<Result<ImagePtr>> find(const std::string& reference);
-  Task<Result<std::vector<ImagePtr>>> list();
+  Task<Result<Catalog>> list();
   Task<Result<Inspection>> inspect(const std::string& reference, Cache cache);
   Task<Result<cache::Status>> describe_cache(Cache cache);
   Task<Result<>> remove(const std::string& reference);
 
   // With `spool`, that file is the source.
   Started<ImagePtr> start_import(ImportRequest request, std::shared_ptr<Fd> spool = nullptr);
-  Started<std::vector<std::string>> start_verify(ImagePtr image);
+  Started<std::vector<std::string>> start_verify(const std::string& reference);
   Started<cache::Warmed> start_warm(ImagePtr image, bool all, Cache cache);
   // Gives an OCI archive that has no name.
   Started<std::shared_ptr<Fd>> start_export(ImagePtr image);

@@ -1,5 +1,6 @@
 #include "node/node.h"
 
+#include "base/log.h"
 #include "node/expiry.h"
 
 namespace dsec {
@@ -99,8 +100,12 @@ Task<Result<Freed>> Node::free_unused(std::shared_ptr<Job<Freed>> job,
 }
 
 Result<size_t> Node::record_shutdown(const std::string& state_directory) {
-  cache::Client::wind_up(state_directory);
-  ImageStore::forget_stores(state_directory + "/images");
+  const bool let_go = cache::Client::wind_up(state_directory);
+  if (ImageStore::forget_stores(state_directory + "/images") && !let_go) {
+    log_warning("the store was not reached, so this node's holds stay there and keep layers from ",
+                "\"dsec gc\"; they go when it next serves that store, or with \"dsec gc ",
+                "--forget-node ID\" on another node");
+  }
   DSEC_TRY(store, StateStore::open(state_directory + "/node"));
   DSEC_TRY(journal, Journal::open(*store, {}, ""));
   DSEC_TRY(records, store->list({.live = true, .limit = SIZE_MAX}));

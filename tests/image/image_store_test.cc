@@ -178,10 +178,10 @@ TEST_F(Store, AnImportKilledAtAnyMomentLeavesOneWholeImage) {
 
 TEST_F(Store, AFullDiskIsThePlatformsFaultAndLeaksNothing) {
   store_path_ = save_folder({file("mount point")});
-  ASSERT_EQ(mount("tmpfs", store_path_.c_str(), "tmpfs", 0, "size=1m"), 0);
+  ASSERT_EQ(mount("tmpfs", store_path_.c_str(), "tmpfs", 0, "size=2m"), 0);
   reopen();
-  EXPECT_THAT(import(root_with(noise(2 * kMiB))), FailsWith(node_exhausted, "No space left"));
-  EXPECT_TRUE(import(root_with(noise(900 * kKiB))));
+  EXPECT_THAT(import(root_with(noise(3 * kMiB))), FailsWith(node_exhausted, "No space left"));
+  EXPECT_TRUE(import(root_with(noise(1400 * kKiB))));
 }
 
 TEST_F(Store, ProgressNamesEachLayerAndCancellingLeaksNothing) {

@@ -12,7 +12,7 @@ import threading
 
 import pytest
 from harness import Server, binary, oci, run_dsec, wait_until
-from libdsec import SyncDSecClient
+from libdsec import DSecContainerRunArgs, SyncDSecClient
 from sdk.mock_server import MockServer, after, error, reply, stream
 
 
@@ -62,6 +62,9 @@ def test_layers_are_imported_stacked_listed_and_removed(server, tmp_path):
     kinds = dict(line.split()[:2] for line in output(server, "image", "ls").splitlines())
     assert (kinds["tools"], kinds["small"]) == ("layer", "image")
     assert "is an image" in server.cli("layer", "rm", "tools", "small").stderr
+    assert output(server, "layer", "inspect", "tools") == output(
+        server, "image", "inspect", "tools"
+    )
     output(server, "layer", "rm", "tools", "update")
     assert "tools" not in output(server, "layer", "ls")
 
@@ -76,7 +79,43 @@ def test_a_snapshot_leaves_out_what_it_is_told_to(server):
     output(server, "snapshot", sandbox, "task", "--replace")
     assert bash(server, "task", "echo /x-*") == "/x-answer /x-hint /x-kept\n"
     assert digest(reference) in output(server, "image", "inspect", "task")
+    done = server.cli("snapshot", sandbox, "task", "--exclude", "/typo")
+    assert done.returncode == 0 and 'warning: exclude "/typo"' in done.stderr
     output(server, "rm", sandbox)
+    client = SyncDSecClient(server.url, server.api_key)
+    with client.run_container(DSecContainerRunArgs(container_image="small")) as other:
+        assert len(other.snapshot("by-typo", exclude=["/typo"]).warnings) == 1
+
+
+def test_a_listed_digest_pins_an_image(server):
+    rows = (line.split() for line in output(server, "image", "ls").splitlines())
+    [short] = (row[2] for row in rows if row[0] == "small")
+    assert bash(server, f"small@{short}", "echo $A") == "1\n"
+    for wrong in (short[:-1], "sha256:" + "0" * 12):
+        assert "dsec image inspect small" in server.cli("create", f"small@{wrong}").stderr
+
+
+def test_a_saved_image_or_an_empty_path_is_not_a_layer(server, tmp_path):
+    output(server, "image", "export", "small", tmp_path / "saved.tar")
+    (tmp_path / "layout").mkdir()
+    subprocess.run(["tar", "xf", "../saved.tar"], cwd=tmp_path / "layout", check=True)
+    for source in ("saved.tar", "layout"):
+        for flags in ([], ["--upload"]):
+            done = server.cli("layer", "import", tmp_path / source, "saved", *flags)
+            assert done.returncode == 1 and "dsec image import" in done.stderr
+    assert "source is empty" in server.cli("layer", "import", "", "saved", cwd=tmp_path).stderr
+
+
+def test_names_are_removed_side_by_side(mock):
+    all_came = threading.Barrier(8, timeout=60)
+
+    def once_all_came(handler):
+        all_came.wait()
+        reply({})(handler)
+
+    mock.script(*[once_all_came] * 8)
+    assert run_dsec("image", "rm", *"abcdefgh", env=mock.env).returncode == 0
+    assert not all_came.broken
 
 
 def awkward_folder(folder):
@@ -191,6 +230,38 @@ def test_verify_finds_damage_and_gc_frees_what_was_removed(start_server, tmp_pat
     assert not layer.exists()
 
 
+def test_a_damaged_record_is_reported_and_then_repaired_or_removed(start_server, tmp_path):
+    server = start_server(base=False)
+    (tmp_path / "source").write_bytes(oci.layer({"file": b"content"}))
+    store = server.state_dir / "images"
+
+    def import_and_damage():
+        output(server, "image", "import", tmp_path / "source", "task")
+        assert output(server, "image", "verify", "--all") == "task: ok\n"
+        record = max(store.glob("names/*/*"))
+        os.truncate(record, 20)
+        return str(record.relative_to(store))
+
+    def assert_reported(key):
+        for target in ("task", "--all"):
+            done = server.cli("image", "verify", target)
+            assert done.returncode == 1 and key in done.stdout + done.stderr
+
+    assert_reported(import_and_damage())  # By a node that had read the record before.
+    key = import_and_damage()
+    server.restart()
+    assert_reported(key)
+    for command in (["image", "ls"], ["gc"]):
+        assert f"dsec image rm {key}" in server.cli(*command).stderr
+    output(server, "image", "rm", key)
+    output(server, "image", "verify", "--all")
+    wait_until(lambda: output(server, "gc") and not list(store.rglob("*.erofs")), "the layer to go")
+
+    output(server, "image", "import", tmp_path / "source", "task")
+    sound = max(store.glob("names/*/*")).relative_to(store)
+    assert "not found" in server.cli("image", "rm", sound).stderr
+
+
 def test_warming_says_what_it_fetched(start_server, tmp_path):
     server = start_server(f'store = "{tmp_path}/store"', base=False)
     (tmp_path / "big.tar").write_bytes(oci.layer({"file": os.urandom(4 << 20)}))
@@ -201,6 +272,8 @@ def test_warming_says_what_it_fetched(start_server, tmp_path):
     assert done.returncode == 1 and "absent" in done.stderr
     assert done.stdout.startswith("big: fetched") and "learned" not in done.stdout
     assert json.loads(output(server, "store", "status", "--json"))["cache"]["used_bytes"] >= 4 << 20
+    output(server, "image", "import", tmp_path / "big.tar", "Big")
+    assert output(server, "image", "warm", "--from-list", "-", input="Big").startswith("Big: ")
     assert f"{tmp_path}/store" in output(server, "store", "status")
 
 

@@ -220,6 +220,9 @@ def test_a_dead_nodes_layers_are_freed_only_when_it_is_forgotten(start_node, tmp
     server.delete("/v1/images", name="task").expect(204)
     assert [holder["node"] for holder in server.finish("/v1/gc")["holders"]] == [node]
     assert server.last_event("/v1/gc", forget_node="../names")["error"]["code"] == "not_found"
+    [holder] = server.finish("/v1/gc")["holders"]
+    assert f"give its id: {node}" in server.cli("gc", "--forget-node", holder["name"]).stderr
+    assert "--forget-node" in server.cli("gc").stdout
     assert server.finish("/v1/gc", forget_node=node)["removed_layers"] == 1
 
 
@@ -233,3 +236,58 @@ def test_a_node_with_sandboxes_refuses_another_store(start_node, tmp_path):
         assert done.returncode == 1 and "dsec down" in done.stderr
     server.start()
     assert sandbox.output("ls /etc/passwd") == "/etc/passwd\n"
+
+
+def test_gc_does_not_offer_to_forget_the_node_that_it_runs_on(start_node, tmp_path):
+    server = start_node()
+    server.import_image(make_root(tmp_path / "root"), "task")
+    server.create("task")
+    server.delete("/v1/images", name="task").expect(204)
+    printed = server.cli("gc").stdout
+    assert "(this node)" in printed and "--forget-node" not in printed
+
+
+def test_other_programs_files_in_the_store_are_left_alone(start_node, tmp_path):
+    server = start_node()
+    node = server.store()["node"]
+    folders = ("sweeps", "holds", f"holds/{node}", "names", "layers", "reserve")
+    names = (".DS_Store", f"{node}.0123456789abcdef.bak")
+    strays = [tmp_path / "store" / folder / name for folder in folders for name in names]
+    for stray in strays:
+        stray.parent.mkdir(exist_ok=True)
+        stray.write_text("stray")
+    server.import_image(make_root(tmp_path / "root"), "task")
+    server.create("task")
+    assert server.finish("/v1/gc")["holders"] == []
+    assert all(stray.exists() for stray in strays)
+
+
+def test_only_the_node_that_makes_a_store_warns_of_it(start_node):
+    assert "made a new, empty one" in start_node().log()
+    assert "made a new, empty one" not in start_node().log()
+
+
+@pytest.mark.parametrize("store_is", ["there", "missing", "an empty mount point"])
+def test_down_warns_if_its_holds_stay(start_node, tmp_path, store_is):
+    server = start_node()
+    server.import_image(make_root(tmp_path / "root"), "task")
+    server.create("task")
+    if store_is != "there":
+        (tmp_path / "store").rename(tmp_path / "away")
+    if store_is == "an empty mount point":
+        (tmp_path / "store").mkdir()
+    done = run_dsec("down", "--state-dir", server.state_dir)
+    assert done.returncode == 0 and ("holds stay" in done.stderr) == (store_is != "there")
+
+
+def test_many_names_are_removed_and_no_node_trusts_them_afterwards(start_node, tmp_path):
+    server, other = start_node(), start_node()
+    (tmp_path / "empty").mkdir()
+    names = [f"layer-{number}" for number in range(20)]
+    for name in names:
+        server.import_layer(tmp_path / "empty", name)
+    inspect(other, names[-1])
+    done = server.cli("image", "rm", "absent", *names)
+    assert done.returncode == 1 and done.stderr.count("not found") == 1
+    other.get("/v1/images/inspect", name=names[-1]).error(404, "image_not_found")
+    assert other.get("/v1/images").json()["images"] == []

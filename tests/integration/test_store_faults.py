@@ -1,12 +1,13 @@
 """A store that is down, slow, truncated or corrupt gives store_unavailable, never wrong bytes."""
 
 import os
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import wait_until
+from harness import oci, run_dsec, wait_until
 from harness.small_image import checksum_line, content, make_root
 
 SIZE = 1 << 20
@@ -291,7 +292,68 @@ def test_a_full_store_says_so_and_keeps_nothing(small_disk, start_server, tmp_pa
     source = str(make_root(tmp_path / "root"))
     error = server.last_event("/v1/images", source=source, name="task")["error"]
     assert error["fault"] == "platform" and "No space left" in error["message"]
-    assert [path.name for path in store.rglob("*") if path.is_file()] == ["dsec-store"]
+    assert "dsec gc" in error["message"]
+    files = (path for path in store.rglob("*") if path.is_file() and path.parent.name != "reserve")
+    assert [path.name for path in files] == ["dsec-store"]
+
+
+def fill(disk):
+    with pytest.raises(OSError, match="No space"), (disk / "filler").open("ab", 0) as filler:
+        while True:
+            filler.write(bytes(4096))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_full_store_can_be_freed(small_disk, start_server, tmp_path, shared):
+    if shared:
+        store = small_disk(tmp_path / "store", "24m")
+        server = start_server(f'store = "{store}"', base=False)
+    else:
+        server = start_server(base=False)
+        server.down()
+        store = small_disk(server.state_dir / "images", "24m")
+        server.start()
+    try:
+        server.import_image(make_root(tmp_path / "root", a=SIZE), "task")
+        for name in ("one", "two"):
+            (tmp_path / name).write_bytes(oci.layer({name: content(name, SIZE)}))
+            server.import_layer(tmp_path / name, name)
+        reserve = sorted(store.glob("reserve/*"))
+        fill(store)
+        assert_reads(server.create("task"), "a")
+        for name in ("one", "two"):
+            fill(store)
+            server.delete("/v1/images", name=name).expect(204)
+        fill(store)
+        assert server.finish("/v1/gc")["removed_layers"] == 2
+        assert sorted(store.glob("reserve/*")) == reserve
+
+        shutil.rmtree(store / "reserve")
+        fill(store)
+        assert "dsec gc" in server.cli("image", "rm", "task").stderr
+        assert "by other means" in server.cli("gc").stderr
+    finally:
+        subprocess.run(["umount", "--lazy", store], check=True)
+
+
+@pytest.mark.parametrize("finder", ["a read", "verify"])
+def test_any_import_repairs_a_layer_that_was_found_damaged(start_task, tmp_path, finder):
+    server, sandbox = start_task(tmp_path / "store")
+    [layer] = (tmp_path / "store").glob("layers/*/*.erofs")
+    with layer.open("r+b") as file:
+        file.seek(layer.read_bytes().index(content("c", SIZE)) + SIZE // 2)
+        file.write(bytes(100))
+    if finder == "verify":
+        assert server.finish("/v1/images/verify", name="task")["problems"]
+    else:
+        assert_void(sandbox.try_run("sha256sum /data/c"), "corrupt")
+
+    server.delete("/v1/images", name="task").expect(204)
+    server.import_image(tmp_path / "root", "other")
+    assert server.finish("/v1/images/verify", name="other")["problems"] == []
+    repaired = layer.stat().st_ino
+    server.import_image(tmp_path / "root", "third")
+    assert layer.stat().st_ino == repaired  # A sound layer is not sent again.
 
 
 def test_reads_go_on_when_the_caches_disk_is_full(small_disk, start_server, tmp_path):
@@ -305,4 +367,21 @@ def test_reads_go_on_when_the_caches_disk_is_full(small_disk, start_server, tmp_
         error = server.last_event("/v1/images/warm", name="task", all=True)["error"]
         assert error["code"] == "node_exhausted" and "free some" in error["message"]
     finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_full_state_directory_can_be_freed(small_disk, start_server, tmp_path):
+    server = start_server(base=False)
+    server.down()
+    disk = small_disk(server.state_dir, "24m")
+    try:
+        server.start()
+        (tmp_path / "big").write_bytes(oci.layer({"big": content("big", 3 * SIZE)}))
+        server.import_layer(tmp_path / "big", "big")
+        fill(disk)
+        server.delete("/v1/images", name="big").expect(204)
+        fill(disk)
+        assert server.finish("/v1/gc")["freed_bytes"] > 3 * SIZE
+    finally:
+        run_dsec("down", "--state-dir", disk)
         subprocess.run(["umount", "--lazy", disk], check=True)

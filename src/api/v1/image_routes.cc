@@ -18,9 +18,10 @@ Task<Result<>> list(Call& call) {
   DSEC_CO_TRY(all, co_await call.node.images().list());
   json::object answer;
   json::array& images = answer["images"].emplace_array();
-  for (const ImagePtr& image : all) {
+  for (const ImagePtr& image : all.images) {
     images.push_back(to_json(*image));
   }
+  answer["damaged_records"] = list_of(all.damaged_records);
   co_return co_await call.answer(200, std::move(answer));
 }
 

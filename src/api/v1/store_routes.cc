@@ -23,8 +23,11 @@ Task<Result<>> verify(Call& call) {
   VerifyBody body;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  DSEC_CO_TRY(image, co_await call.node.images().find(body.name));
-  co_return co_await follow(call, call.node.images().start_verify(image), verified);
+  const auto image = co_await call.node.images().find(body.name);
+  if (!image && image.error().os_error != EBADMSG) {  // Damage is what it is asked to report.
+    co_return Failure(image.error());
+  }
+  co_return co_await follow(call, call.node.images().start_verify(body.name), verified);
 }
 
 struct WarmBody {
@@ -70,8 +73,10 @@ struct CollectBody {
 json::object collected(const Freed& freed) {
   json::array holders;
   for (const image::Holder& holder : freed.store.holders) {
-    holders.push_back(json::object{
-        {"node", to_utf8(holder.node_id)}, {"name", holder.node_name}, {"layers", holder.layers}});
+    holders.push_back(json::object{{"node", to_utf8(holder.node_id)},
+                                   {"name", holder.node_name},
+                                   {"layers", holder.layers},
+                                   {"this_node", holder.is_this_node}});
   }
   return {{"removed_layers", freed.store.removed_layers},
           {"freed_bytes", freed.store.freed_bytes},
