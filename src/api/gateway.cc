@@ -47,7 +47,10 @@ Task<Result<>> call_model(Call& call, RolloutPtr rollout, std::string_view path)
   const ModelCalls::Extend extend = with_fields;
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
   ModelCalls& calls = call.node.model_calls();
-  const auto reply = co_await calls.call(rollout, request, step, extend, abandoned);
+  // OpenAI's clients count their attempts in this header.
+  const bool is_retry =
+      parse_number<unsigned>(call.exchange.header("X-Stainless-Retry-Count")) > 0U;
+  const auto reply = co_await calls.call(rollout, request, step, is_retry, extend, abandoned);
   if (reply && reply->value.status >= 500) {
     rollout->disturbance = {Code::internal, cat("the model answered ", reply->value.status)};
   }

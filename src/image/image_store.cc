@@ -268,7 +268,7 @@ Result<ImagePtr> ImageStore::publish(Image image, bool replace, int scratch, Met
 Result<ImagePtr> ImageStore::store_held(const ImagePtr& image, bool replace, int scratch,
                                         Meter& meter) {
   DSEC_CHECK(check_same_store());
-  const auto holder = find(image->name);
+  auto holder = find(image->name);
   if (holder && (*holder)->name != image->name) {
     return (*holder)->digest == image->digest ? holder
                                               : fail(Code::name_exists, quote(image->name),

@@ -159,7 +159,7 @@ Result<History> Names::update(const std::string& name, bool over_damage, const C
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const Deadline began = Clock::now();
     DSEC_TRY(keys, list_records(store_, stem));
-    const auto before = keys.empty() ? History() : fetch(keys.back(), began);
+    auto before = keys.empty() ? History() : fetch(keys.back(), began);
     // A node that read the record while it was whole writes it anew, with nothing lost.
     const auto recalled = is_damaged(before) ? recall(keys.back()) : std::nullopt;
     if (!before && !recalled && !(over_damage && is_damaged(before))) {

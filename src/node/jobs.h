@@ -10,7 +10,8 @@ struct Lease {
   uint64_t ttl_ms = 0;           // Zero: there is none.
   uint64_t remove_after_ms = 0;  // From the lapse. Zero: never.
   uint64_t lapsed_at_ms = 0;
-  DSEC_WIRE(ttl_ms, remove_after_ms, lapsed_at_ms)
+  uint64_t trainer = 0;  // The latest to have taken it. A later one has a higher number.
+  DSEC_WIRE(ttl_ms, remove_after_ms, lapsed_at_ms, trainer)
 };
 
 struct ModelEndpoint {

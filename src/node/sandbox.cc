@@ -29,10 +29,25 @@ State state_after(StopReason reason) {
 
 Error Sandbox::gone(Executed executed) const {
   const bool platform = record.state == State::lost || record.stop_reason == StopReason::shutdown;
-  return {platform ? Code::sandbox_lost : Code::sandbox_stopped,
-          cat("sandbox ", record.id, " is ", name_of(record.state), " (",
-              name_of(record.stop_reason), "); create a new one"),
-          executed};
+  return {
+      platform ? Code::sandbox_lost : Code::sandbox_stopped,
+      cat("sandbox ", record.id, " is ", name_of(record.state), " (", name_of(record.stop_reason),
+          "); create a new one", record.key.empty() ? "" : ", with a new key"),
+      executed};
+}
+
+// Errors are logged and replayed as their code and message, so the message is all there is.
+StopReason stop_reason_in(const Error& error) {
+  if (error.code != Code::sandbox_stopped && error.code != Code::sandbox_lost) {
+    return StopReason::none;
+  }
+  for (auto reason = StopReason::lease_expired; reason != StopReason::none;
+       reason = static_cast<StopReason>(static_cast<int>(reason) - 1)) {
+    if (error.message.find(cat(" (", name_of(reason), "); create")) != std::string::npos) {
+      return reason;
+    }
+  }
+  return StopReason::none;
 }
 
 ProcessRecord& Sandbox::process(uint32_t id) {

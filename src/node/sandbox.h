@@ -178,6 +178,9 @@ struct Sandbox {
 
 using SandboxPtr = std::shared_ptr<Sandbox>;
 
+// Of an error from Sandbox::gone().
+StopReason stop_reason_in(const Error& error);
+
 Deadline from_unix_millis(int64_t time);
 
 Task<> until_settled(SandboxPtr sandbox);

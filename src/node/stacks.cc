@@ -163,8 +163,7 @@ Task<> Stacks::prepare(StackPtr stack, std::vector<image::StackedLayer> layers,
   while (const auto releasing = releasing_) {
     co_await releasing->wait();
   }
-  const Stack before = *stack;
-  const auto fetch = [&] { return set_up(before, layers); };
+  const auto fetch = [&, before = *stack] { return set_up(before, layers); };
   auto ready = co_await preparers_.run(fetch);
   if (ready) {
     stack->hold = ready->hold;

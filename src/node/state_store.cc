@@ -31,6 +31,7 @@ constexpr const char* kSchema = R"(
     paused_by INTEGER NOT NULL DEFAULT 0,
     epoch INTEGER NOT NULL DEFAULT 0,
     claim TEXT,
+    trainer INTEGER NOT NULL DEFAULT 0,
     log_bytes INTEGER NOT NULL DEFAULT 0,
     stored_bytes INTEGER NOT NULL DEFAULT 0,
     handle TEXT NOT NULL,
@@ -231,17 +232,22 @@ Result<> StateStore::update(const Record& record) {
        Blob{description}, record.serial});
 }
 
-Result<uint64_t> StateStore::take_epoch(int64_t serial, std::string_view claim) {
+Result<uint64_t> StateStore::take_epoch(int64_t serial, std::string_view claim, int64_t trainer) {
   uint64_t epoch = 0;
   DSEC_CHECK(database_->run(
-      "UPDATE sandboxes SET epoch = epoch + (claim IS NOT ?1), claim = ?1 WHERE serial = ?2 "
-      "RETURNING epoch",
-      {claim, serial}, [&](const Row& row) {
+      "UPDATE sandboxes SET epoch = epoch + (claim IS NOT ?1), claim = ?1, "
+      "trainer = max(trainer, ?3) WHERE serial = ?2 AND (?3 = 0 OR ?3 >= trainer) RETURNING epoch",
+      {claim, serial, trainer}, [&](const Row& row) {
         epoch = static_cast<uint64_t>(row.number(0));
         return true;
       }));
-  return epoch > 0 ? Result<uint64_t>(epoch)
-                   : fail(Code::not_found, "the sandbox's history has just been forgotten");
+  if (epoch > 0) {
+    return epoch;
+  }
+  return trainer == 0
+             ? fail(Code::not_found, "the sandbox's history has just been forgotten")
+             : fail(Code::superseded, "a trainer that took the job's lease later has this ",
+                    "sandbox; leave it to that one, or take the lease anew");
 }
 
 Result<> StateStore::put_checkpoint(int64_t serial, const Checkpoint& checkpoint) {

@@ -55,7 +55,7 @@ class StateStore {
   Result<> update(const Record& record);
 
   // Gives the epoch, which is a new one unless `claim` took the last.
-  Result<uint64_t> take_epoch(int64_t serial, std::string_view claim);
+  Result<uint64_t> take_epoch(int64_t serial, std::string_view claim, int64_t trainer);
 
   Result<> put_checkpoint(int64_t serial, const Checkpoint& checkpoint);
   Result<> drop_checkpoint(int64_t serial, std::string_view name);

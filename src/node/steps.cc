@@ -237,9 +237,10 @@ Task<Result<>> Steps::conclude(SandboxPtr sandbox, const StepRequest& request, u
   co_return logged;
 }
 
-Task<Result<uint64_t>> Steps::take_epoch(SandboxPtr sandbox, const std::string& claim) {
+Task<Result<uint64_t>> Steps::take_epoch(SandboxPtr sandbox, const std::string& claim,
+                                         int64_t trainer) {
   const Busy busy(sandbox);
-  const auto take = [&] { return store_.take_epoch(sandbox->record.serial, claim); };
+  const auto take = [&] { return store_.take_epoch(sandbox->record.serial, claim, trainer); };
   DSEC_CO_TRY(epoch, co_await store_.run_short(take));
   sandbox->record.epoch = std::max(sandbox->record.epoch, epoch);
   co_return epoch;

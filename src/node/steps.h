@@ -80,8 +80,10 @@ class Steps {
   // The logged answer, or nothing if perform() would call its action.
   Task<Result<std::optional<StepResult>>> look_up(SandboxPtr sandbox, StepRequest& request);
 
-  // Requests from earlier epochs are refused from now on.
-  Task<Result<uint64_t>> take_epoch(SandboxPtr sandbox, const std::string& claim);
+  // Requests from earlier epochs are refused from now on. A `trainer` that is not zero cannot take
+  // it from a higher one.
+  Task<Result<uint64_t>> take_epoch(SandboxPtr sandbox, const std::string& claim,
+                                    int64_t trainer = 0);
 
   // Refuses new steps, and waits for those that the next server could not rejoin.
   Task<> drain(Deadline deadline);

@@ -544,3 +544,33 @@ def test_a_key_may_be_any_text_up_to_its_limit(job):
     key = "task/7 é?" + "k" * 230
     job.submit(key, command='printf %s "$DSEC_ROLLOUT_KEY"')
     assert job.reach("finished", quote(key, safe=""))["program"]["stdout"] == key
+
+
+def test_a_clients_own_retry_after_a_pause_gets_the_sample_that_is_in_the_log(job, model):
+    job.submit_python("""
+        import urllib.request
+        def attempt(count):
+            headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"],
+                       "X-Stainless-Retry-Count": str(count)}
+            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+            answer = urllib.request.urlopen(urllib.request.Request(url, b"{}", headers))
+            return json.load(answer)["choices"][0]["message"]["content"]
+        finish([attempt(0), attempt(1), attempt(1), attempt(0)])
+        """)
+    job.wait_until_paused()
+    job.serve(model)
+    assert job.result() == ["model 1", "model 1", "model 2", "model 3"]
+    assert len(job.model_calls()) == 3
+
+
+def test_a_program_that_fails_after_a_pause_and_leaves_no_result_is_not_to_blame(job, model):
+    job.submit_python("ask('x'); exit(1)", "silent")
+    job.submit_python("ask('x'); finish('lost'); exit(1)", "decided")
+    for key in ("silent", "decided"):
+        job.wait_until_paused(key)
+    time.sleep(1.1)  # A shorter pause does not count.
+    job.serve(model)
+    error = job.reach("finished", "silent")["error"]
+    assert error["fault"] == "platform" and "after a pause" in error["message"]
+    decided = job.reach("finished", "decided")
+    assert (decided["error"], decided["program"]["exit_code"]) == (None, 1)

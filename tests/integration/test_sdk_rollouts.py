@@ -1,6 +1,8 @@
 """libdsec's rollouts, pauses, forks, leases and hosted rollouts, against the real server."""
 
 import asyncio
+import contextlib
+import functools
 import math
 import os
 import pickle
@@ -16,11 +18,13 @@ from libdsec import (
     ModelEntry,
     PlatformError,
     RequestError,
+    RolloutEnded,
     StepDiverged,
     Superseded,
     SyncDSecClient,
     transport,
 )
+from libdsec.errors import ended_from
 
 RANDOM = "head -c 8 /dev/urandom | od -An -tx8"
 
@@ -302,3 +306,93 @@ def test_a_worker_that_waits_for_its_model_outlives_the_server(start_server):
         client.set_model("j", model.url, policy_version="v2")
         (rollout,) = client.collect("j")
     assert rollout.result == {"file": "k model 1\n", "version": "v2"}, rollout.program
+
+
+def test_a_memo_may_step_other_rollouts_and_open_its_own(client, job):
+    def count(rollout):
+        return rollout.run_shell("echo >> /n; wc -l < /n").stdout.strip()
+
+    def judge():
+        with client.rollout("judge", "base", job=job) as own:
+            return [count(own), count(own)]
+
+    def train():
+        with client.rollout("k", "base", job=job) as rollout:
+            (fork,) = rollout.fork()
+            seen = [rollout.memo("branch", lambda: [count(fork), judge()]), count(fork)]
+            seen.append(fork.memo("back", lambda: rollout.memo("deep", lambda: count(fork))))
+            return [*seen, count(fork), count(rollout)]
+
+    assert train() == train() == [["1", ["1", "2"]], "2", "3", "4", "1"]
+
+
+def test_an_exception_from_a_memo_that_the_loop_went_on_from_is_replayed(client, job):
+    class Unparsed(ValueError):
+        def __init__(self, text, *, at):
+            super().__init__(f"{text} at {at}")
+
+    def train(*failures):
+        def policy(failure):
+            if failure:
+                raise failure
+            return "echo sampled"
+
+        with client.rollout("k", "base", job=job) as rollout:
+            for failure in failures:
+                try:
+                    command = rollout.memo("policy", functools.partial(policy, failure))
+                except TimeoutError as error:
+                    command = f"echo slow: {error}"
+                except ValueError as error:
+                    command = f"echo bad: {error}"
+                yield rollout.run_shell(command).stdout
+
+    first = list(train(TimeoutError("late"), Unparsed("x", at=1), None))
+    assert first == ["slow: late\n", "bad: x at 1\n", "sampled\n"]
+    assert list(train(None, None, None)) == first
+
+
+def test_a_stale_trainer_takes_nothing_from_its_successor(server, client, job):
+    successor = SyncDSecClient(server.url, server.api_key)
+    stale_lease = client.lease(job, 600).__enter__()
+    early = client.rollout("opened first", "base", job=job).open()
+    with successor.lease(job, 600):
+        theirs = successor.rollout("queued", "base", job=job).open()
+        with pytest.raises(Superseded, match="lease"):
+            client.rollout("queued", "base", job=job).open()
+        assert early.run_shell("echo stale").ok
+        taken = successor.rollout("opened first", "base", job=job).open()
+        with pytest.raises(Superseded):
+            early.run_shell("true")
+        stale_lease.__exit__(None, None, None)
+        assert successor.get_job(job).lease is not None
+        assert theirs.run_shell("true").ok and taken.run_shell("echo stale").replayed
+    assert successor.get_job(job).lease is None
+    with client.lease(job, 600):
+        assert client.rollout("queued", "base", job=job).open().epoch == 2
+
+
+def test_a_rollout_that_expired_is_not_the_policys_failure_but_a_full_disk_is(client, job):
+    args = DSecContainerRunArgs("base", ttl_paused_stop=0.01)
+    rollout = client.rollout("expired", args, job=job).open()
+    rollout.run_shell("true")
+    client.pause_job(job)
+    wait_until(lambda: rollout.refresh().state == "stopped", "the paused TTL")
+    rerun = client.rollout("expired", args, job=job).open()
+    assert rerun.run_shell("true").replayed
+    with pytest.raises(RolloutEnded, match="new key") as caught:
+        rerun.memo("policy", lambda: "true")
+    assert isinstance(caught.value, PlatformError) and caught.value.stop_reason == "paused_ttl"
+    assert pickle.loads(pickle.dumps(caught.value)).stop_reason == "paused_ttl"
+    assert ended_from(RequestError("sandbox_stopped", "", stop_reason="disk_limit")) is None
+
+
+def test_a_divergence_that_the_loop_swallowed_is_raised_at_the_end_and_stops_nothing(client, job):
+    client.rollout("k", "base", job=job).open().run_shell("echo a")
+    with (
+        pytest.raises(StepDiverged),
+        client.rollout("k", "base", job=job) as rollout,
+        contextlib.suppress(RequestError),
+    ):
+        rollout.run_shell("echo b")
+    assert rollout.refresh().state == "running"

@@ -9,7 +9,7 @@ from harness import wait_until
 from libdsec import RequestError
 from sdk.mock_server import NO_CONTENT, drop, error, reply
 
-JOB = reply({"job": "j"})
+JOB = reply({"job": "j", "lease": {"trainer": 7}})
 
 
 def renewers():
@@ -24,7 +24,8 @@ def test_it_is_renewed_while_the_event_loop_is_blocked_and_released_last(mock, c
     mock.script(JOB)
     asyncio.run(train())
     wait_until(lambda: not renewers(), "the renewals to end")
-    *renewals, release = mock.seen
+    taking, *renewals, release = mock.seen
+    assert taking.json["new_trainer"]
     assert all(seen.json == {"ttl_s": 0.03, "remove_after_s": 5} for seen in renewals)
     assert (release.method, release.path) == ("DELETE", "/v1/jobs/j/lease")
 

@@ -62,3 +62,9 @@ def test_equal_inputs_have_one_text_which_fits_the_servers_limit():
     texts = {encode_input([first, "é" * 20_000], "it") for first in "ab"}
     assert len(texts) == 2
     assert all(len(text.encode()) < 65_536 for text in texts)
+
+
+def test_half_a_surrogate_pair_is_named_and_a_whole_one_passes():
+    assert json.loads(encode_value(["\U0001f600", "\\ud800"], "it")) == ["\U0001f600", "\\ud800"]
+    with pytest.raises(ValueError, match=r"it is not JSON.*surrogates"):
+        encode_value("\ud800", "it")

@@ -22,7 +22,15 @@ from .answers import (
 )
 from .arguments import CommandOptions, DSecContainerRunArgs, ProcessOptions
 from .client import DSecClient
-from .errors import DSecError, DSecWarning, PlatformError, RequestError, StepDiverged, Superseded
+from .errors import (
+    DSecError,
+    DSecWarning,
+    PlatformError,
+    RequestError,
+    RolloutEnded,
+    StepDiverged,
+    Superseded,
+)
 from .hosted import HostedRollout
 from .lease import Lease
 from .output import OutputChunk
@@ -64,6 +72,7 @@ __all__ = [
     "RequestError",
     "Rollout",
     "RolloutBlock",
+    "RolloutEnded",
     "Sandbox",
     "SandboxInfo",
     "Snapshot",

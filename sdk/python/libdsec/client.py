@@ -49,6 +49,7 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls):
         retry_s: float = 60,
     ) -> None:
         self._transport = Transport(find_endpoint(url, api_key, state_dir), retry_s)
+        self._trainers = {}
 
     def __repr__(self) -> str:
         return f"DSecClient({','.join(self._transport.endpoint.urls)!r})"
@@ -89,12 +90,12 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls):
         A normal exit stops it. An exception or cancellation leaves it, to be taken up again.
         """
         body = create_body(args)
-        if not key:
-            raise ValueError("a rollout needs a key, one for each sample and attempt")
+        if not isinstance(key, str) or not key:
+            raise ValueError("a rollout needs a key: a text, one for each sample and attempt")
         for name, value in (("key", key), ("job", job)):
             if value is not None and body.setdefault(name, value) != value:
                 raise ValueError(f"the {name} is {value!r}, but args has {body[name]!r}")
-        return RolloutBlock(self._transport, body, timeout)
+        return RolloutBlock(self._transport, body, timeout, self._trainers)
 
     async def get_sandbox(self, sandbox_id: str) -> Sandbox:
         answer = await self._transport.call(Request("GET", f"/v1/sandboxes/{segment(sandbox_id)}"))

@@ -26,6 +26,7 @@ class DSecError(Exception):
         executed: str = "no",
         status: int | None = None,
         retry_after_s: float | None = None,
+        stop_reason: str | None = None,
     ) -> None:
         # Pickling calls the class with these two, then restores the attributes.
         super().__init__(code, message)
@@ -35,6 +36,7 @@ class DSecError(Exception):
         self.executed = executed
         self.status = status
         self.retry_after_s = retry_after_s
+        self.stop_reason = stop_reason
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
@@ -60,6 +62,10 @@ class Superseded(RequestError):
     """A later trainer has taken over the rollout, so this one must let go of it."""
 
 
+class RolloutEnded(PlatformError):
+    """A rollout's sandbox has expired or was deleted, which is not the policy's doing."""
+
+
 _SPECIFIC = {"step_diverged": StepDiverged, "superseded": Superseded}
 
 
@@ -77,12 +83,26 @@ def error_from(
         executed=str(fields.get("executed", "unknown")),
         status=status,
         retry_after_s=retry_after_s,
+        stop_reason=fields.get("stop_reason"),
+    )
+
+
+def ended_from(error: DSecError) -> RolloutEnded | None:
+    """What a rollout raises for `error`, if that is of a stop which its policy did not cause."""
+    if error.code != "sandbox_stopped" or error.stop_reason == "disk_limit":
+        return None
+    return RolloutEnded(
+        error.code,
+        error.message,
+        executed=error.executed,
+        status=error.status,
+        stop_reason=error.stop_reason,
     )
 
 
 def fields_of(error: DSecError) -> dict[str, Any]:
     """The inverse of `error_from`, with the status."""
-    names = ("code", "message", "fault", "retryable", "executed", "status")
+    names = ("code", "message", "fault", "retryable", "executed", "status", "stop_reason")
     return {name: getattr(error, name) for name in names}
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from .answers import Answer, CommandResult, Job
 from .arguments import DSecContainerRunArgs, create_body, list_of, to_json
-from .errors import DSecError, RequestError, error_from
+from .errors import DSecError, RequestError, ended_from, error_from
 from .jobs import job_path
 from .transport import Json, Request, Transport, segment
 
@@ -55,7 +55,8 @@ class HostedRollout(Answer):
     def error(self) -> DSecError | None:
         """Why the program has no result of its own. Its failure is in `program`, not here."""
         fields = self.raw.get("error")
-        return error_from(fields) if fields else None
+        error = error_from(fields) if fields else None
+        return error and (ended_from(error) or error)
 
     def raise_for_error(self) -> None:
         if error := self.error:

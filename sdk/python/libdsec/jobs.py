@@ -10,6 +10,8 @@ from .transport import Request, Transport, segment
 
 
 def job_path(job: str) -> str:
+    if not isinstance(job, str) or not job:
+        raise ValueError(f"a job's name is a text that is not empty, not {job!r}")
     return f"/v1/jobs/{segment(job)}"
 
 
@@ -17,6 +19,7 @@ class JobCalls:
     """A part of `DSecClient`."""
 
     _transport: Transport
+    _trainers: dict[str, int]  # By job: the number that this client's latest lease got.
 
     async def get_job(self, job: str) -> Job:
         return Job.from_json(await self._transport.call(Request("GET", job_path(job))))
@@ -40,7 +43,9 @@ class JobCalls:
 
         It is removed `remove_after_s` after that: by default a day, and with 0 never.
         """
-        return Lease(self._transport, f"{job_path(job)}/lease", ttl_s, remove_after_s)
+        return Lease(
+            self._transport, job, f"{job_path(job)}/lease", ttl_s, remove_after_s, self._trainers
+        )
 
     def trajectory(self, job: str) -> AsyncGenerator[TrajectoryEntry, None]:
         """What is logged so far for each sandbox of the job, oldest first, stopped ones too."""

@@ -10,9 +10,17 @@ import aiohttp
 
 from .arguments import to_json
 from .endpoint import Endpoint
-from .errors import DSecError, RequestError, StepDiverged, Superseded, error_from, fields_of
+from .errors import (
+    DSecError,
+    RequestError,
+    StepDiverged,
+    Superseded,
+    ended_from,
+    error_from,
+    fields_of,
+)
 from .memo_json import encode_input, encode_value
-from .numbering import Numbering, Step
+from .numbering import Numbering, Step, rebuild
 from .retry import Retry
 from .transport import Json, Request, Transport, read_json, was_replayed
 
@@ -59,11 +67,24 @@ class EpochTransport(Transport):
 class Journal:
     """Shared by a rollout and its processes."""
 
-    def __init__(self, transport: EpochTransport, sandbox_path: str, numbering: Numbering) -> None:
+    def __init__(
+        self,
+        transport: EpochTransport,
+        sandbox_path: str,
+        numbering: Numbering,
+        trainer: int | None,
+    ) -> None:
         self.transport = transport
+        self.trainer = trainer
         self.numbering = numbering
         self._memos_path = f"{sandbox_path}/memos"
         self._divergence: str | None = None
+
+    def check_not_diverged(self) -> None:
+        """A loop that shows errors to its model would otherwise go on to live steps."""
+        if self._divergence is not None:
+            message = f"this rollout has diverged: {self._divergence}"
+            raise StepDiverged("step_diverged", message, status=409)
 
     async def perform(self, step: Step, work: Callable[[str], Awaitable[T]]) -> T:
         async with self.performing(step):
@@ -72,10 +93,7 @@ class Journal:
     @contextlib.asynccontextmanager
     async def performing(self, step: Step) -> AsyncIterator[None]:
         """Around all that sends `step`."""
-        if self._divergence is not None:
-            # A loop that shows errors to its model would otherwise go on to live steps.
-            message = f"this rollout has diverged: {self._divergence}"
-            raise StepDiverged("step_diverged", message, status=409)
+        self.check_not_diverged()
         try:
             if self.numbering.given_up:
                 await self.log_failures()
@@ -88,13 +106,15 @@ class Journal:
         except BaseException as error:
             if not isinstance(error, GeneratorExit):  # The reader of a stream has had enough.
                 self.numbering.fail(step, error)
+            if isinstance(error, DSecError) and (ended := ended_from(error)):
+                raise ended from None
             raise
 
     async def log_failures(self) -> None:
         """Or a rerun would run those steps, after the ones that followed them."""
         for held in list(self.numbering.given_up):
             try:
-                await self.exchange(held.name, _FAILURE, None, json.dumps(held.error))
+                await self.exchange(held.name, _FAILURE, None, encode_value(held.error, "an error"))
             except DSecError as error:
                 # Either the step did reach the log, or the next one will be refused as this is.
                 if not isinstance(error, RequestError) and error.code != "sandbox_lost":
@@ -199,4 +219,4 @@ class Observation:
 
 
 def _logged_error(fields: Json) -> Exception:
-    return error_from(fields, fields.get("status"))
+    return rebuild(fields) if "classes" in fields else error_from(fields, fields.get("status"))

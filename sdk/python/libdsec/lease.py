@@ -21,15 +21,22 @@ class Lease:
     """
 
     def __init__(
-        self, transport: Transport, path: str, ttl_s: float, remove_after_s: float | None
+        self,
+        transport: Transport,
+        job: str,
+        path: str,
+        ttl_s: float,
+        remove_after_s: float | None,
+        trainers: dict[str, int],
     ) -> None:
         self.error: DSecError | None = None
         self._transport = transport
+        self._job = job
         self._path = path
+        self._trainers = trainers
+        self._trainer: int | None = None
         self._ttl_s = ttl_s
         self._remove_after_s = remove_after_s
-        body = to_json({"ttl_s": ttl_s, "remove_after_s": remove_after_s})
-        self._renewal = Request("PUT", path, body=body)
         self._held: _Renewer | None = None
 
     def __repr__(self) -> str:
@@ -37,12 +44,18 @@ class Lease:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The copy is not held until its own block is entered.
-        return Lease, (self._transport, self._path, self._ttl_s, self._remove_after_s)
+        terms = (self._ttl_s, self._remove_after_s)
+        return Lease, (self._transport, self._job, self._path, *terms, self._trainers)
+
+    def _request(self, **fields: object) -> Request:
+        terms = {"ttl_s": self._ttl_s, "remove_after_s": self._remove_after_s}
+        return Request("PUT", self._path, body=to_json(terms | fields))
 
     async def __aenter__(self) -> "Lease":
         if self._held:
             raise RuntimeError("this lease is held already")
-        await self._transport.call(self._renewal)
+        job = await self._transport.call(self._request(new_trainer=True))
+        self._trainer = self._trainers[self._job] = job["lease"]["trainer"]
         self._held = _Renewer(self)
         return self
 
@@ -54,7 +67,7 @@ class Lease:
         if error is None:
             # A renewal that arrived after the release would take the lease again.
             await asyncio.wrap_future(held.ended)
-            await self._transport.call(Request("DELETE", self._path))
+            await self._transport.call(Request("DELETE", self._path, {"trainer": self._trainer}))
 
     async def _renew_until(self, leaving: "asyncio.Future[None]") -> None:
         interval_s = self._ttl_s / _RENEWALS_PER_TTL
@@ -66,7 +79,7 @@ class Lease:
             if leaving.done():
                 return
             try:
-                await asyncio.wait_for(self._transport.call(self._renewal, Retry(0)), patience_s)
+                await asyncio.wait_for(self._transport.call(self._request(), Retry(0)), patience_s)
                 self.error = None
             except DSecError as error:
                 self.error = error

@@ -17,6 +17,8 @@ def encode_value(value: object, what: str) -> str:
         text = _encode(value)
         if "Infinity" in text or "NaN" in text:
             text = _STRING_OR_CONSTANT.sub(_as_number, text)
+        if "\\ud" in text:
+            _encode_unescaped(json.loads(text)).encode()  # Half a surrogate pair fails this.
         return text
     except TypeError as cause:
         raise TypeError(f"{what} is not JSON: {cause}") from None
@@ -60,4 +62,5 @@ def _plain(value: Any) -> object:
     raise TypeError(f"it holds a {type(value).__name__}; use dicts, lists, text and numbers")
 
 
+_encode_unescaped = json.JSONEncoder(ensure_ascii=False).encode
 _encode = json.JSONEncoder(separators=(",", ":"), default=_plain).encode

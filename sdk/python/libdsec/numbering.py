@@ -2,13 +2,16 @@
 
 import contextlib
 import hashlib
+import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import DSecError, RequestError, fields_of
+
+_LONGEST_MESSAGE = 1 << 16
 
 
 @dataclass(slots=True)
@@ -34,41 +37,56 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """A step that may have left nothing in the log. `error` is None unless dsec raised it."""
+    """A step that may have left nothing in the log. `error` is None if it was interrupted."""
 
     name: str
     call: bytes
     error: dict[str, Any] | None
 
 
-_inside: ContextVar[Mapping["Numbering", _Scope] | None] = ContextVar("inside", default=None)
+@dataclass(slots=True)
+class _MemoCall:
+    """A memo's function at work. Any rollout's steps in it are numbered apart from its others."""
+
+    owner: "Numbering"
+    step: str
+    scopes: dict["Numbering", _Scope] = field(default_factory=dict)
+
+
+_inside: ContextVar[_MemoCall | None] = ContextVar("inside", default=None)
 
 
 class Numbering:
     """Steps are 1, 2, 3; those inside memo 3 are 3.1, 3.2; those of a fork's fork 2:7, 2:8.
 
     A fork inherits its parent's steps, perhaps some that were called after it, hence the prefix.
+    Steps inside another rollout's memo start with a hash of that memo's place.
     """
 
     def __init__(self, generation: int = 0, first_number: int = 1) -> None:
+        self.sandbox_id = ""
         self._generation = generation
+        # A rerun that skips that memo has no such rollout either.
+        self._opened_in = _inside.get()
         self._top = _Scope(f"{generation}:" if generation else "", first_number)
         # Failures that the caller went on from. A rerun must see them too.
         self.given_up: list[Held] = []
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_lock", "_opened_in")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=threading.Lock(), _opened_in=None)
 
     def take(self, kind: str, arguments: object, given: str | None = None) -> Step:
         """The next number, unless this call repeats one that has just failed."""
         if given:
             return Step(given, kind)
-        scope = (_inside.get() or {}).get(self, self._top)
         with self._lock:
+            scope = self._current_scope()
             number = self._take_held(scope, kind, arguments) if scope.held else None
             if number is None:
                 number = scope.next_number
@@ -78,8 +96,7 @@ class Numbering:
     def fail(self, step: Step, error: BaseException) -> None:
         if step.scope is None or _will_replay(error):
             return
-        ours = {"call": step.kind, **fields_of(error)} if isinstance(error, DSecError) else None
-        held = Held(step.name, _identify(step.kind, step.arguments), ours)
+        held = Held(step.name, _identify(step.kind, step.arguments), _describe(step, error))
         with self._lock:
             step.scope.held[step.number] = held
 
@@ -90,7 +107,7 @@ class Numbering:
 
     @contextlib.contextmanager
     def inside(self, step: Step) -> Iterator[None]:
-        token = _inside.set({**(_inside.get() or {}), self: _Scope(f"{step.name}.")})
+        token = _inside.set(_MemoCall(self, step.name))
         try:
             yield
         finally:
@@ -98,6 +115,16 @@ class Numbering:
 
     def of_fork(self, step: Step) -> "Numbering":
         return Numbering(self._generation + 1, step.number + 1)
+
+    def _current_scope(self) -> _Scope:
+        call = _inside.get()
+        if call is None or call is self._opened_in:
+            return self._top
+        if self not in call.scopes:
+            place = (call.owner.sandbox_id, call.step, self._generation)
+            name = call.step if call.owner is self else _identify("memo", place).hex()[:12]
+            call.scopes[self] = _Scope(f"{name}.")
+        return call.scopes[self]
 
     def _take_held(self, scope: _Scope, kind: str, arguments: object) -> int | None:
         call = _identify(kind, arguments)
@@ -112,6 +139,31 @@ class Numbering:
     def _give_up(self, scope: _Scope) -> None:
         self.given_up += [held for held in scope.held.values() if held.error]
         scope.held.clear()
+
+
+def _describe(step: Step, error: BaseException) -> dict[str, Any] | None:
+    if isinstance(error, DSecError):
+        return {"call": step.kind, **fields_of(error)}
+    if not isinstance(error, Exception):
+        return None
+    message = str(error)[:_LONGEST_MESSAGE].encode(errors="replace").decode()
+    kinds = [[kind.__module__, kind.__qualname__] for kind in type(error).__mro__]
+    return {"call": step.kind, "classes": kinds, "message": message}
+
+
+def rebuild(fields: dict[str, Any]) -> Exception:
+    """An exception like a logged one: of its class or the nearest loaded base, with its message."""
+    for module, name in fields["classes"]:
+        kind: Any = sys.modules.get(module)
+        for part in name.split("."):
+            kind = getattr(kind, part, None)
+        if isinstance(kind, type) and issubclass(kind, Exception):
+            # Its own arguments are not known, so its __init__ is passed over.
+            with contextlib.suppress(TypeError):
+                error: Exception = kind.__new__(kind)
+                error.args = (fields["message"],)
+                return error
+    return Exception(fields["message"])
 
 
 def _will_replay(error: BaseException) -> bool:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from . import transfer
 from .answers import Checkpoint, ProcessInfo, SandboxInfo
-from .arguments import ProcessOptions
+from .arguments import ProcessOptions, to_json
 from .create import Creation
 from .errors import DSecError
 from .journal import EpochTransport, Journal, Memo
@@ -44,6 +44,7 @@ class Rollout(Sandbox):
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
+            self._journal.check_not_diverged()
             await self.stop()
 
     @property
@@ -88,7 +89,7 @@ class Rollout(Sandbox):
         The value goes through JSON on every run, and then through `decode`. A rerun with another
         `name` or `input` raises StepDiverged.
         """
-        memo = self._new_memo(name, input)
+        memo = self._new_memo(name, fn, input)
 
         async def resolve() -> Any:
             value = await memo.resolve(fn)
@@ -96,7 +97,9 @@ class Rollout(Sandbox):
 
         return resolve()
 
-    def _new_memo(self, name: str, input: object) -> Memo:
+    def _new_memo(self, name: str, fn: object, input: object) -> Memo:
+        if not callable(fn):
+            raise TypeError(f"memo {name!r} needs a function, such as `lambda: policy(history)`")
         return Memo(self._journal, name, input)
 
     async def stop(self) -> None:
@@ -169,7 +172,9 @@ class Rollout(Sandbox):
         def take_over(fields: Json) -> Coroutine[Any, Any, Rollout]:
             plain = Transport(self._transport.endpoint, self._transport.retry_s)
             numbering = self._journal.numbering.of_fork(taken)
-            return _take_over(plain, SandboxInfo.from_json(fields), numbering)
+            return _take_over(
+                plain, SandboxInfo.from_json(fields), numbering, self._journal.trainer
+            )
 
         async def fork(name: str) -> Forks[Rollout]:
             answer = await self._fork(count, checkpoint, wait_s, name)
@@ -237,8 +242,11 @@ class Rollout(Sandbox):
 class RolloutBlock:
     """What `client.rollout` gives. Enter it, or await it for a rollout that outlives a block."""
 
-    def __init__(self, transport: Transport, body: Json, timeout_s: float) -> None:
+    def __init__(
+        self, transport: Transport, body: Json, timeout_s: float, trainers: Mapping[str, int]
+    ) -> None:
         self._transport = transport
+        self._trainers = trainers
         self._body = body
         self._timeout_s = timeout_s
         self._entered: Rollout | None = None
@@ -246,7 +254,8 @@ class RolloutBlock:
     async def open(self) -> Rollout:
         """Gets or creates the sandbox, and shuts out whoever opened it before."""
         info = await Creation(self._transport, self._body, self._timeout_s).run()
-        return await _take_over(self._transport, info, Numbering())
+        trainer = self._trainers.get(self._body.get("job", ""))
+        return await _take_over(self._transport, info, Numbering(), trainer)
 
     def __await__(self) -> Generator[Any, None, Rollout]:
         return self.open().__await__()
@@ -261,8 +270,12 @@ class RolloutBlock:
             await rollout.__aexit__(kind, error, trace)
 
 
-async def _take_over(transport: Transport, info: SandboxInfo, numbering: Numbering) -> Rollout:
+async def _take_over(
+    transport: Transport, info: SandboxInfo, numbering: Numbering, trainer: int | None
+) -> Rollout:
     path = f"/v1/sandboxes/{segment(info.id)}"
-    answer = await transport.call(Request("POST", f"{path}/epoch", body={"claim": new_token()}))
+    body = to_json({"claim": new_token(), "trainer": trainer})
+    answer = await transport.call(Request("POST", f"{path}/epoch", body=body))
+    numbering.sandbox_id = info.id
     fenced = EpochTransport(transport.endpoint, transport.retry_s, answer["epoch"])
-    return Rollout(Journal(fenced, path, numbering), info)
+    return Rollout(Journal(fenced, path, numbering, trainer), info)

@@ -200,7 +200,7 @@ class SyncRollout(SyncSandbox):
         decode: Callable[[Any], T] | None = None,
     ) -> Any:
         """As `Rollout.memo`. `fn` is called in the caller's own thread."""
-        memo = self.aio._new_memo(name, input)
+        memo = self.aio._new_memo(name, fn, input)
         if not portal.run(memo.look()):
             with memo.computing():
                 value = fn()

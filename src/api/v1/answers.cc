@@ -56,6 +56,7 @@ const Member<Error> kError[] = {
     {"fault", "string", DSEC_GET(traits(it.code).platform_fault ? "platform" : "caller")},
     {"retryable", "boolean", DSEC_GET(traits(it.code).retryable&& it.executed == Executed::no)},
     {"executed", "string", DSEC_GET(text(dsec::name_of(it.executed)))},
+    {"stop_reason", "string!", DSEC_GET(text_or_null(dsec::name_of(stop_reason_in(it))))},
 };
 
 const Shape& shape(const SandboxView& sandbox) { return sandbox.record.description.shape; }
@@ -162,7 +163,8 @@ Value lease_of(const JobView& job) {
   return {{"ttl_s", thousandths(lease.ttl_ms)},
           {"remove_after_s", thousandths(lease.remove_after_ms)},
           {"expires_at", timestamp(expires_at_ms)},
-          {"lapsed", lease.lapsed_at_ms != 0}};
+          {"lapsed", lease.lapsed_at_ms != 0},
+          {"trainer", lease.trainer}};
 }
 
 Value model_of(const JobView& job) {

@@ -86,7 +86,8 @@ Task<Result<>> import_upload(Call& call, const ImportRequest& request) {
     if (piece.empty()) {
       break;
     }
-    if ((size += piece.size()) > kLargestUpload) {
+    size += piece.size();
+    if (size > kLargestUpload) {
       co_return fail(Code::too_large, "an archive may be ", kLargestUpload / kGiB, " GiB long");
     }
     const auto write = [&] { return write_all(file->get(), piece); };

@@ -70,6 +70,7 @@ Task<Result<>> remove_job(Call& call) {
 struct LeaseBody {
   double ttl_s = 0;
   double remove_after_s = 86400;
+  bool new_trainer = false;
 
   Form form() {
     return {
@@ -80,6 +81,7 @@ struct LeaseBody {
          kRequired},
         {"remove_after_s", &remove_after_s, "From then until it is removed; 0 is never.",
          kTtlRange},
+        {"new_trainer", &new_trainer, "Give the lease a higher trainer's number."},
     };
   }
 };
@@ -89,15 +91,31 @@ Task<Result<>> set_lease(Call& call) {
   LeaseBody body;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  const Lease lease{in_thousandths(body.ttl_s), in_thousandths(body.remove_after_s)};
+  Lease lease{in_thousandths(body.ttl_s), in_thousandths(body.remove_after_s)};
+  lease.trainer = call.node.jobs().settings(job).lease.trainer;
+  if (body.new_trainer) {
+    // From the clock, since a lease that was released leaves nothing to count on from.
+    lease.trainer = std::max(lease.trainer + 1, static_cast<uint64_t>(unix_millis()));
+  }
   DSEC_CO_CHECK(co_await call.node.jobs().set_lease(job, lease));
   co_return co_await describe_job(call);
 }
 
+struct ReleaseQuery {
+  int64_t trainer = 0;
+
+  Form form() { return {{"trainer", &trainer, "Leave a later trainer's lease alone.", {1, 1e15}}}; }
+};
+
 Task<Result<>> drop_lease(Call& call) {
+  ReleaseQuery query;
+  DSEC_CO_CHECK(call.read_query(query.form()));
   DSEC_CO_TRY(job, job_of(call));
-  const Lease none;
-  DSEC_CO_CHECK(co_await call.node.jobs().set_lease(job, none));
+  const auto trainer = static_cast<uint64_t>(query.trainer);
+  if (trainer == 0 || trainer >= call.node.jobs().settings(job).lease.trainer) {
+    const Lease none;
+    DSEC_CO_CHECK(co_await call.node.jobs().set_lease(job, none));
+  }
   co_return co_await call.answer_empty();
 }
 
@@ -168,7 +186,8 @@ constexpr Route kRoutes[] = {
      "JobChange"},
     {"PUT", "/v1/jobs/{job}/lease", set_lease, "Take or renew a job's lease", 200, "Job",
      form_of<LeaseBody>},
-    {"DELETE", "/v1/jobs/{job}/lease", drop_lease, "Give up a job's lease"},
+    {"DELETE", "/v1/jobs/{job}/lease", drop_lease, "Give up a job's lease", 204, "", nullptr,
+     form_of<ReleaseQuery>},
     {"PUT", "/v1/jobs/{job}/model", set_model, "Say where a job's model is", 200, "Job",
      form_of<ModelBody>},
     {"DELETE", "/v1/jobs/{job}/model", drop_model, "Say that a job's model is away"},

@@ -86,9 +86,11 @@ Task<Result<>> send_content(Call& call) {
 
 struct EpochBody {
   std::string claim;
+  int64_t trainer = 0;
 
   Form form() {
-    return {{"claim", &claim, "New for each trainer, and the same in a retry.", kName, kRequired}};
+    return {{"claim", &claim, "New for each trainer, and the same in a retry.", kName, kRequired},
+            {"trainer", &trainer, "From the job's lease. Refused after a higher one.", {1, 1e15}}};
   }
 };
 
@@ -97,7 +99,7 @@ Task<Result<>> take_epoch(Call& call) {
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
-  DSEC_CO_TRY(epoch, co_await call.node.steps().take_epoch(sandbox, body.claim));
+  DSEC_CO_TRY(epoch, co_await call.node.steps().take_epoch(sandbox, body.claim, body.trainer));
   json::object answer;
   answer["epoch"] = epoch;
   co_return co_await call.answer(200, std::move(answer));

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kResultPath = "/tmp/dsec-result";
 constexpr size_t kLargestResult = 16 * kMiB;
+constexpr Duration kNoticeablePause = 1s;
 
 Step step_named(std::string name) { return {.name = std::move(name), .in_rollout = true}; }
 
@@ -44,21 +45,31 @@ std::vector<std::string> variables_of(const Rollout& rollout) {
 }
 
 // Why the program's result is not to be trusted.
-std::optional<Error> fault_in(const Rollout& rollout, const protocol::Finished& program) {
+std::optional<Error> fault_in(const Rollout& rollout, const RolloutStatus& status) {
   const RolloutStatus& reported = rollout.record.status;
   if (reported.failed) {
     return Error{reported.error.code, reported.error.message, Executed::yes};
   }
-  // Its own stop, by a driver that a crash cut short, has the reason "deleted".
-  const Error gone = rollout.sandbox->gone(Executed::yes);
-  if (!rollout.sandbox->live() && gone.code == Code::sandbox_lost) {
-    return gone;
+  // The first is the agent's own doing. The second may be that of a driver that a crash cut short.
+  const StopReason reason = rollout.sandbox->record.stop_reason;
+  if (!rollout.sandbox->live() && reason != StopReason::disk_limit &&
+      reason != StopReason::deleted) {
+    return rollout.sandbox->gone(Executed::yes);
   }
-  if (program.exit_code != 0 && rollout.disturbance) {
-    return Error{Code::step_interrupted,
-                 cat("the program failed with exit code ", program.exit_code,
-                     " after a fault of the platform: ", rollout.disturbance->message),
-                 Executed::yes};
+  if (status.program.exit_code == 0 || status.has_result) {
+    return std::nullopt;
+  }
+  const auto failed_after = [&](std::string_view cause) {
+    return Error{
+        Code::step_interrupted,
+        cat("the program failed with exit code ", status.program.exit_code, " after ", cause),
+        Executed::yes};
+  };
+  if (rollout.disturbance) {
+    return failed_after("a fault of the platform: " + rollout.disturbance->message);
+  }
+  if (rollout.worker->stood_still() > kNoticeablePause) {
+    return failed_after("a pause, in which its own timeouts may have run out; turn them off");
   }
   return std::nullopt;
 }
@@ -208,14 +219,13 @@ Task<Result<>> Driver::run(RolloutPtr rollout, Submission& submission, RolloutSt
   };
   DSEC_CO_CHECK(co_await persist(worker, execute));
   co_await parts_.sandboxes.check_alive(rollout->sandbox);
-  if (const auto fault = fault_in(*rollout, status.program)) {
-    co_return Failure(*fault);
-  }
   // A call of the program's may have been waiting when it ended.
   co_await parts_.pauses.resume(worker, Cause::model, true);
   co_await parts_.pauses.resume(rollout->sandbox, Cause::model, true);
   const std::function<Task<Result<>>()> read = [&] { return read_result(worker, status); };
-  co_return co_await persist(worker, read);
+  const auto was_read = co_await persist(worker, read);
+  const auto fault = fault_in(*rollout, status);
+  co_return fault ? Failure(*fault) : was_read;
 }
 
 Task<Result<>> Driver::read_result(SandboxPtr worker, RolloutStatus& status) {

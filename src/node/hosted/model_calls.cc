@@ -1,5 +1,9 @@
 #include "node/hosted/model_calls.h"
 
+#include <algorithm>
+
+#include "base/crypto.h"
+
 namespace dsec {
 namespace {
 
@@ -7,6 +11,7 @@ constexpr Duration kLongestBackOff = 4s;
 // Taking a pair's memory is worth it only for a wait that is longer than this.
 constexpr Duration kLongWait = 2s;
 constexpr int kMostFailures = 3;
+constexpr size_t kMostLateAnswers = 64;
 
 // The model server is starting, stopping or overloaded, or a proxy cannot find it.
 bool means_away(unsigned status) {
@@ -16,12 +21,25 @@ bool means_away(unsigned status) {
 }  // namespace
 
 Task<Result<Stepped<ModelReply>>> ModelCalls::call(RolloutPtr rollout, const ModelRequest& request,
-                                                   const Step& step, const Extend& extend,
+                                                   const Step& step, bool is_retry,
+                                                   const Extend& extend,
                                                    const Abandoned& abandoned) {
   StepRequest step_request{.step = step,
                            .kind = trajectory::Kind::model,
                            .request = wire::encode_fields(request),
                            .wakes = false};
+  std::vector<LateAnswer>& late = rollout->late_answers;
+  std::erase_if(late, [](const LateAnswer& answer) { return Clock::now() > answer.kept_until; });
+  if (is_retry && step.name.empty()) {
+    const auto found =
+        std::ranges::find(late, sha256_hex(step_request.request), &LateAnswer::request_hash);
+    if (found != late.end()) {
+      const StepResult first{.bytes = std::move(found->reply), .replayed = true};
+      late.erase(found);
+      co_return unpack<ModelReply>(first);
+    }
+  }
+  const Duration still_before = rollout->worker->stood_still();
   const Abandoned pointless = [&] {
     return !rollout->worker->live() || !rollout->sandbox->live() ||
            (step.name.empty() && abandoned());
@@ -30,7 +48,12 @@ Task<Result<Stepped<ModelReply>>> ModelCalls::call(RolloutPtr rollout, const Mod
     return persist(rollout, request, extend, pointless);
   };
   DSEC_CO_TRY(result, co_await steps_.perform(rollout->sandbox, step_request, action));
-  co_return unpack<ModelReply>(result);
+  DSEC_CO_TRY(reply, unpack<ModelReply>(result));
+  if (step.name.empty() && reply.value.status == 200 && late.size() < kMostLateAnswers &&
+      rollout->worker->stood_still() > still_before) {
+    late.push_back({sha256_hex(step_request.request), std::move(result.bytes), after(60s)});
+  }
+  co_return std::move(reply);
 }
 
 Task<Result<Answer>> ModelCalls::persist(RolloutPtr rollout, const ModelRequest& request,

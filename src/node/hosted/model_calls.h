@@ -33,9 +33,10 @@ class ModelCalls {
       : steps_(steps), pauses_(pauses), jobs_(jobs) {}
 
   // It is logged in the agent's sandbox. A stream is given whole, so a call that is cut off can be
-  // made again with no sign of it.
+  // made again with no sign of it. A retry with no step gets the late answer to its first attempt,
+  // if there is one, so that the log has no sample that the program never saw.
   Task<Result<Stepped<ModelReply>>> call(RolloutPtr rollout, const ModelRequest& request,
-                                         const Step& step, const Extend& extend,
+                                         const Step& step, bool is_retry, const Extend& extend,
                                          const Abandoned& abandoned);
 
   // Start it just before the answer is sent. The program then wakes to find it, and not a timeout.

@@ -43,6 +43,13 @@ struct RolloutRecord {
   RolloutStatus status;
 };
 
+// A model's answer that came after a pause, when its caller's timeout may have run out.
+struct LateAnswer {
+  std::string request_hash;
+  std::string reply;  // A ModelReply in wire form.
+  Deadline kept_until;
+};
+
 struct Rollout {
   RolloutRecord record;
   SandboxPtr sandbox;
@@ -51,6 +58,7 @@ struct Rollout {
   bool cancelled = false;
   // A fault that the program could have got past. If it fails, that is not its own doing.
   std::optional<Error> disturbance;
+  std::vector<LateAnswer> late_answers;
 };
 
 using RolloutPtr = std::shared_ptr<Rollout>;
