@@ -34,6 +34,17 @@ std::string with_fields(const std::string& body, const std::string& extra) {
   return json::serialize(merged);
 }
 
+// The key, the path and often the model's name are the trainer's.
+bool is_fault_of_endpoint(unsigned status) {
+  return status >= 500 || status == 401 || status == 403 || status == 404;
+}
+
+// A program that hangs up makes a write fail, and must not make its own rollout void by that.
+bool is_fault_of_connection(const Error& error, http::Exchange& exchange) {
+  constexpr int kOfSockets[] = {EPIPE, ECONNRESET, ECONNABORTED, ENOTCONN, ETIMEDOUT, ECANCELED};
+  return exchange.client_gone() || std::ranges::count(kOfSockets, error.os_error) > 0;
+}
+
 Task<Result<>> call_model(Call& call, RolloutPtr rollout, std::string_view path) {
   const Step step{std::string(call.exchange.header("Idempotency-Key"))};
   if (step.name.size() > 256) {
@@ -51,8 +62,8 @@ Task<Result<>> call_model(Call& call, RolloutPtr rollout, std::string_view path)
   const bool is_retry =
       parse_number<unsigned>(call.exchange.header("X-Stainless-Retry-Count")) > 0U;
   const auto reply = co_await calls.call(rollout, request, step, is_retry, extend, abandoned);
-  if (reply && reply->value.status >= 500) {
-    rollout->disturbance = {Code::internal, cat("the model answered ", reply->value.status)};
+  if (reply && is_fault_of_endpoint(reply->value.status)) {
+    rollout->disturbance.note(cat("the model answered ", reply->value.status));
   }
   spawn(calls.resume_pair(rollout));
   if (!reply) {
@@ -80,12 +91,14 @@ Task<Result<>> route(Call& call, RolloutPtr rollout) {
 }
 
 Task<Result<>> handle(Node& node, RolloutPtr rollout, http::Exchange& exchange) {
-  Call call{node, exchange};
+  Call call{.node = node, .exchange = exchange, .is_of_worker = true};
   const auto handled = co_await route(call, rollout);
   const std::optional<Error> error = handled ? call.reported : handled.error();
-  // A program that hangs up makes a write fail, and must not make its own rollout void by that.
-  if (error && traits(error->code).platform_fault && error->os_error == 0 &&
-      !exchange.client_gone()) {
+  if (!error) {
+    rollout->disturbance.note_success(Clock::now());
+  }
+  rollout->disturbance.note_pauses(rollout->worker->stood_still());
+  if (error && traits(error->code).platform_fault && !is_fault_of_connection(*error, exchange)) {
     co_await node.hosting().report(rollout, *error);
   }
   co_return handled;

@@ -14,10 +14,13 @@ struct Call {
 
   uint64_t epoch = 0;             // From the header Dsec-Epoch.
   std::optional<Error> reported;  // An error that went out as a stream's last line.
+  bool is_of_worker = false;      // A hosted program's, whose steps are a rollout's too.
 
   // The sandbox that the first parameter names, unless the caller has been superseded.
   Task<Result<SandboxPtr>> sandbox();
-  Step step(const std::string& name) const { return {name, epoch, epoch != 0}; }
+  Step step(const std::string& name) const {
+    return {name, epoch, epoch != 0 || (is_of_worker && !name.empty())};
+  }
 
   Task<Result<>> read_body(const Form& form);
   Result<> read_query(const Form& form) const { return fill_from_query(form, exchange.query()); }

@@ -68,12 +68,17 @@ Admission::Admission(AdmissionPolicy policy, Backend& backend,
                      std::function<uint64_t()> disk_free_bytes)
     : policy_(policy), backend_(backend), disk_free_bytes_(std::move(disk_free_bytes)) {}
 
+Result<> Admission::check_size(uint64_t request_bytes) {
+  if (const uint64_t capacity = backend_.memory().capacity_bytes; request_bytes > capacity) {
+    return fail(Code::invalid_request, "memory_request_mb is more than the ", capacity / kMiB,
+                " MiB that this node has for all sandboxes; lower it");
+  }
+  return {};
+}
+
 Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
                                 const Abandoned& abandoned) {
-  if (const uint64_t capacity = backend_.memory().capacity_bytes; request_bytes > capacity) {
-    co_return fail(Code::invalid_request, "memory_request_mb is more than the ", capacity / kMiB,
-                   " MiB that this node has for all sandboxes; lower it");
-  }
+  DSEC_CO_CHECK(check_size(request_bytes));
   const Gate::Obstacle lack_of_room = [&] {
     const Load load{sandboxes_, requested_bytes_, backend_.memory(), disk_free_bytes_()};
     return shortage(request_bytes, load, policy_);

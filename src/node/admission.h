@@ -54,6 +54,8 @@ class Admission {
   // some time after that by release().
   Task<Result<>> admit(uint64_t request_bytes, Deadline deadline, const Abandoned& abandoned);
   void started();
+  // Fails if that could never be admitted.
+  Result<> check_size(uint64_t request_bytes);
   void release(uint64_t request_bytes);
 
   // For a sandbox that an earlier server admitted.

@@ -158,6 +158,10 @@ Task<Result<Answer>> Forks::make_forks(SandboxPtr sandbox, const ForkRequest& re
 Task<Result<>> Forks::start_forks(SandboxPtr parent, const std::vector<SandboxPtr>& forks,
                                   const Heritage& heritage, Deadline deadline) {
   constexpr size_t kLanes = 32;
+  // For a little, admission's own check is enough, and that one waits for room.
+  if (const uint64_t copied = forks.size() * heritage.log.length; copied > 16 * kMiB) {
+    DSEC_CO_CHECK(journal_.check_room(copied, packer_.disk_reserve_bytes()));
+  }
   Result<> outcome;
   const Abandoned pointless = [&] { return !outcome || !parent->live(); };
   const std::function<Task<>(size_t)> start = [&](size_t number) -> Task<> {

@@ -41,6 +41,11 @@ Result<> Jobs::adopt() {
     settings.expires_at = after(std::chrono::milliseconds(settings.lease.ttl_ms));
     return whole;
   }));
+  for (const auto& [id, sandbox] : sandboxes_.live()) {
+    if (sandbox->paused() && sandbox->record.paused_by == Cause::lease) {
+      paused_by_lease_.insert(sandbox->record.job);
+    }
+  }
   return whole ? ok() : fail(Code::internal, "the state database holds a damaged job");
 }
 
@@ -75,6 +80,7 @@ Task<Result<JobChange>> Jobs::resume(const std::string& job, Cause cause) {
 
 Task<Result<>> Jobs::remove(const std::string& job, StopReason reason) {
   on_removal_(job);
+  paused_by_lease_.erase(job);
   DSEC_CO_CHECK(co_await sandboxes_.stop_job(job, reason));
   const JobSettings none;
   co_return co_await save(job, none);
@@ -118,15 +124,25 @@ Task<Result<>> Jobs::save(const std::string& job, const JobSettings& settings) {
 
 Task<Result<>> Jobs::set_lease(const std::string& job, Lease lease) {
   JobSettings changed = settings(job);
-  const bool had_lapsed = changed.lease.lapsed_at_ms != 0;
   changed.lease = lease;
   changed.expires_at = after(std::chrono::milliseconds(lease.ttl_ms));
   DSEC_CO_CHECK(co_await save(job, changed));
   // A lapse that is still being enforced resumes them itself.
-  if (had_lapsed && lease.ttl_ms != 0 && !enforcing_.contains(job)) {
-    DSEC_CO_CHECK(co_await resume(job, Cause::lease));
+  if (lease.ttl_ms != 0 && !enforcing_.contains(job)) {
+    DSEC_CO_CHECK(co_await undo_lapse(job));
   }
   co_return ok();
+}
+
+Task<Result<>> Jobs::undo_lapse(const std::string& job) {
+  if (paused_by_lease_.erase(job) == 0) {
+    co_return ok();
+  }
+  const auto resumed = co_await resume(job, Cause::lease);
+  if (!resumed) {
+    paused_by_lease_.insert(job);
+  }
+  co_return resumed.map([](const JobChange&) {});
 }
 
 Task<Result<>> Jobs::set_model(const std::string& job, const ModelEndpoint& model) {
@@ -163,12 +179,13 @@ Task<> Jobs::watch_leases() {
 // The lapse is stored last, so that after a crash in the middle, the job lapses again.
 Task<> Jobs::enforce(std::string job) {
   const ScopeExit done([&] { enforcing_.erase(job); });
+  const Deadline expired_at = settings(job).expires_at;
   Result<> enforced;
   if (is_removal_due(settings(job).lease)) {
     log_info("job ", quote(job), " is removed, since its lease was not renewed");
     enforced = co_await remove(job, StopReason::lease_expired);
   } else {
-    const Deadline expired_at = settings(job).expires_at;
+    paused_by_lease_.insert(job);
     enforced = (co_await pause(job, Cause::lease, false)).map([](const JobChange&) {});
     JobSettings lapsed = settings(job);
     if (enforced && lapsed.expires_at == expired_at && lapsed.lease.ttl_ms != 0) {
@@ -176,13 +193,13 @@ Task<> Jobs::enforce(std::string job) {
       lapsed.lease.lapsed_at_ms = static_cast<uint64_t>(unix_millis());
       enforced = co_await save(job, lapsed);
     }
-    if (settings(job).expires_at != expired_at) {
-      co_await resume(job, Cause::lease);
-    }
   }
   if (!enforced) {
     log_warning("the lease of job ", quote(job), ": ", enforced.error().message);
     co_await sleep_for(1s);
+  }
+  if (settings(job).expires_at != expired_at) {
+    co_await undo_lapse(job);
   }
 }
 

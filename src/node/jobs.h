@@ -66,12 +66,14 @@ class Jobs {
  private:
   Task<Result<>> save(const std::string& job, const JobSettings& settings);
   Task<> enforce(std::string job);
+  Task<Result<>> undo_lapse(const std::string& job);
 
   StateStore& store_;
   Sandboxes& sandboxes_;
   Pauses& pauses_;
   std::map<std::string, JobSettings> settings_;
   std::set<std::string> enforcing_;
+  std::set<std::string> paused_by_lease_;  // The jobs that may have such a sandbox.
   std::function<void(const std::string&)> on_removal_;
   Event model_changed_;
 };

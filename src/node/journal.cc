@@ -1,6 +1,7 @@
 #include "node/journal.h"
 
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "base/log.h"
 #include "os/file.h"
@@ -48,6 +49,19 @@ Result<uint64_t> link_contents(int directory, const std::string& from, const std
     }
   }
   return measure_tree(directory, to);
+}
+
+// Whose a linked file was at first is not known, so each of its holders is charged a share.
+void measure_contents(int directory, const std::string& path, History& history) {
+  const auto folder = open_directory(directory, path);
+  const auto names = folder.and_then([](const Fd& opened) { return list_directory(opened.get()); });
+  for (const std::string& name : names.value_or(std::vector<std::string>())) {
+    if (struct stat file{}; fstatat(folder->get(), name.c_str(), &file, 0) == 0) {
+      const uint64_t bytes = static_cast<uint64_t>(file.st_blocks) * 512;
+      history.content_bytes += bytes;
+      history.shared_bytes += bytes - bytes / std::max<uint64_t>(file.st_nlink, 1);
+    }
+  }
 }
 
 }  // namespace
@@ -129,23 +143,18 @@ Result<int64_t> Journal::recover(Sandbox& sandbox) {
     log_warning("sandbox ", sandbox.record.id, " takes no new steps: ", taken.error().message);
     history.damage = taken.error();
   }
-  history.content_bytes = measure_tree(directory(), contents_path(serial)).value_or(0);
-  stored_bytes_ += size_of(history);
+  measure_contents(directory(), contents_path(serial), history);
   return busy_until_ms;
 }
 
 // A crash leaves no row, and the next sandbox then gets the same serial and replaces the file.
 Result<> Journal::enrol(const std::vector<SandboxPtr>& sandboxes, const Heritage* heritage) {
-  DSEC_CHECK(store_.database().transact([&]() -> Result<> {
+  return store_.database().transact([&]() -> Result<> {
     for (const SandboxPtr& sandbox : sandboxes) {
       DSEC_CHECK(enrol_one(*sandbox, heritage));
     }
     return {};
-  }));
-  for (const SandboxPtr& sandbox : sandboxes) {
-    stored_bytes_ += size_of(sandbox->history);
-  }
-  return {};
+  });
 }
 
 Result<> Journal::enrol_one(Sandbox& sandbox, const Heritage* heritage) {
@@ -201,7 +210,6 @@ Result<> Journal::append(Sandbox& sandbox, const Batch& batch) {
     return Failure(*history.damage);
   }
   DSEC_CHECK(write(log_path(sandbox.record.serial), 0, batch, history.tail));
-  stored_bytes_ += batch.size();
   return history.sealed ? seal(sandbox) : ok();
 }
 
@@ -237,7 +245,6 @@ Result<> Journal::conclude(Sandbox& sandbox, uint64_t index, const Conclusion& c
     return history.damage ? Failure(*history.damage) : ok();
   }
   history.content_bytes += content_bytes;
-  stored_bytes_ += content_bytes;
   Batch batch(history.tail);
   batch.add(index, conclusion);
   DSEC_CHECK(append(sandbox, batch));
@@ -274,11 +281,12 @@ Result<> Journal::stop(Sandbox& sandbox, StopReason reason) {
 
 // With its length on record, a log that is cut at a record's edge does not pass for whole.
 Result<> Journal::seal(Sandbox& sandbox) {
-  const History& history = sandbox.history;
+  History& history = sandbox.history;
+  const uint64_t charged = size_of(history) - history.shared_bytes;
+  stored_bytes_ += charged - std::exchange(history.charged_bytes, charged);
   return store_.database().run(
       "UPDATE sandboxes SET log_bytes = ?, stored_bytes = ? WHERE serial = ?",
-      {history.damage ? -1 : sql(history.tail.length), sql(size_of(history)),
-       sandbox.record.serial});
+      {history.damage ? -1 : sql(history.tail.length), sql(charged), sandbox.record.serial});
 }
 
 Result<std::optional<uint64_t>> Journal::locate(int64_t serial, std::string_view step) {
@@ -317,6 +325,7 @@ Result<size_t> Journal::forget_some() {
   const int64_t oldest_ms = unix_millis() - policy_.retention_s * 1000;
   std::vector<std::pair<int64_t, uint64_t>> due;
   uint64_t left = stored_bytes_;
+  bool is_early = false;
   Database& database = store_.database();
   DSEC_CHECK(database.run(
       "SELECT serial, stored_bytes, stopped_at_ms FROM sandboxes WHERE stopped_at_ms IS NOT NULL "
@@ -325,10 +334,16 @@ Result<size_t> Journal::forget_some() {
         if (row.number(2) >= oldest_ms && left <= policy_.max_bytes) {
           return false;
         }
+        is_early = is_early || row.number(2) >= oldest_ms;
         due.emplace_back(row.number(0), row.number(1));
         left -= std::min(left, due.back().second);
         return true;
       }));
+  if (is_early && Clock::now() >= warn_again_at_) {
+    log_warning("logs and keys of stopped sandboxes are forgotten early, so their rollouts would ",
+                "run again; raise history.max_mb");
+    warn_again_at_ = after(10min);
+  }
   for (const auto& [serial, bytes] : due) {
     DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
     DSEC_CHECK(remove_tree(directory(), log_path(serial)));
@@ -379,7 +394,18 @@ Result<> Journal::draft(const Heritage& heritage, Sandbox& fork) const {
   }
   DSEC_TRY(bytes,
            link_contents(directory(), contents_path(heritage.log.serial), path + ".contents"));
-  fork.history = {.tail = *tail, .content_bytes = bytes};
+  fork.history = {.tail = *tail, .content_bytes = bytes, .shared_bytes = bytes};
+  return {};
+}
+
+Result<> Journal::check_room(uint64_t draft_bytes, uint64_t reserve_bytes) const {
+  struct statvfs disk{};
+  DSEC_SYS(fstatvfs(directory(), &disk), "measure the state directory's disk");
+  if (disk.f_bavail * disk.f_frsize < draft_bytes + reserve_bytes) {
+    return fail(Code::no_capacity, "the forks' logs need ", draft_bytes / kMiB,
+                " MiB, which would ",
+                "take the node below admission.disk_reserve_mb; fork fewer, or free some disk");
+  }
   return {};
 }
 

@@ -65,6 +65,8 @@ class Journal {
   Result<> sync(int64_t serial) const;
   // Copies a log and its contents for a fork that has no serial yet.
   Result<> draft(const Heritage& heritage, Sandbox& fork) const;
+  // Fails if drafts of that size in all would leave less than the reserve.
+  Result<> check_room(uint64_t draft_bytes, uint64_t reserve_bytes) const;
   void discard_draft(const Sandbox& fork) const;
 
   int directory() const { return store_.directory(); }
@@ -84,7 +86,8 @@ class Journal {
   StateStore& store_;
   HistoryPolicy policy_;
   std::string api_key_;
-  uint64_t stored_bytes_ = 0;
+  uint64_t stored_bytes_ = 0;  // By stopped sandboxes.
+  Deadline warn_again_at_;
   // Disk that is set aside, and given up piece by piece once sandboxes have filled the rest.
   Fd ballast_;
   uint64_t ballast_bytes_ = 0;

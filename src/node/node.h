@@ -115,9 +115,10 @@ class Node {
   Trajectories trajectories_{*store_, *journal_};
   Forks forks_{*store_, *journal_, sandboxes_, stacks_, packer_, steps_};
   Jobs jobs_{*store_, sandboxes_, pauses_};
-  Hosting hosting_{{*store_, images_, sandboxes_, pauses_, commands_, transfers_, jobs_},
-                   options_.admission,
-                   options_.api_key};
+  Hosting hosting_{
+      {*store_, images_, sandboxes_, pauses_, commands_, transfers_, jobs_, admission_},
+      options_.admission,
+      options_.api_key};
   ModelCalls model_calls_{steps_, pauses_, jobs_};
 };
 

@@ -28,6 +28,8 @@ class Packer {
   Task<Result<Packed>> pack(SandboxPtr sandbox, const image::Omissions& omissions, Over over,
                             const Meanwhile* meanwhile = nullptr);
 
+  uint64_t disk_reserve_bytes() const { return disk_reserve_bytes_; }
+
  private:
   Task<Result<Packed>> pack_still(SandboxPtr sandbox, const image::Omissions& omissions, Over over);
   Result<Packed> read_changes(const Instance& instance, const StackPtr& stack,

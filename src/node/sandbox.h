@@ -97,6 +97,9 @@ struct History {
   // The commands with a step that the last server left open, until their results are asked for.
   std::vector<trajectory::Intent> unanswered;
   uint64_t content_bytes = 0;
+  uint64_t shared_bytes =
+      0;  // Of those, what is charged to the relatives that have the same files.
+  uint64_t charged_bytes = 0;  // To the bound on stopped sandboxes' logs.
   std::optional<Error> damage;
   bool sealed = false;
 };

@@ -78,8 +78,8 @@ Task<Result<Answer>> Transfers::finish(ContentWriter& writer) {
   } else {
     content = end();
   }
-  co_return content.map([](const Content& whole) {
-    return Answer{wire::encode_fields(whole), whole.is_in_file() ? whole.size : 0};
+  co_return content.map([&](const Content& whole) {
+    return Answer{wire::encode_fields(whole), writer.bytes_on_disk()};
   });
 }
 
@@ -211,12 +211,12 @@ Task<Result<>> Transfers::read_out(SandboxPtr sandbox, const protocol::Transfer&
 }
 
 Task<Result<>> Transfers::download(SandboxPtr sandbox, const protocol::Transfer& request,
-                                   const Step& step, const PieceSink& sink) {
+                                   const Step& step, const PieceSink& sink, uint64_t most) {
   const Busy busy(sandbox);
   // A read changes nothing, so one that was cut off can simply be done again.
   StepRequest step_request{step, trajectory::Kind::transfer, wire::encode_fields(request)};
   const Steps::Action action = [&](Steps::Attempt attempt) {
-    return read_logged(sandbox, request, attempt.index, step.name.empty() ? &sink : nullptr);
+    return read_logged(sandbox, request, attempt.index, step.name.empty() ? &sink : nullptr, most);
   };
   Result<StepResult> result;
   {
@@ -232,12 +232,13 @@ Task<Result<>> Transfers::download(SandboxPtr sandbox, const protocol::Transfer&
 
 // The content goes straight to `direct`, but for its end; or else it is kept.
 Task<Result<Answer>> Transfers::read_logged(SandboxPtr sandbox, const protocol::Transfer& request,
-                                            uint64_t index, const PieceSink* direct) {
+                                            uint64_t index, const PieceSink* direct,
+                                            uint64_t most) {
   ContentWriter writer = writer_for(*sandbox, index);
   if (direct != nullptr) {
     writer.drop();
   }
-  const uint64_t most = journal_.policy().max_sandbox_bytes;
+  most = std::min(most, journal_.policy().max_sandbox_bytes);
   const PieceSink take = [&](std::string_view piece, bool) -> Task<Result<>> {
     if (direct == nullptr && writer.size() + piece.size() > most) {
       co_return fail(Code::too_large, "a read with a step is stored, and may be ", most / kMiB,

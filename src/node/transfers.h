@@ -22,9 +22,9 @@ class Transfers {
   Task<Result<bool>> upload(SandboxPtr sandbox, const protocol::Transfer& request, const Step& step,
                             const PieceSource& source);
 
-  // With a step, the content is stored first and sent from there.
+  // With a step, the content is stored first and sent from there, and may be `most` bytes long.
   Task<Result<>> download(SandboxPtr sandbox, const protocol::Transfer& request, const Step& step,
-                          const PieceSink& sink);
+                          const PieceSink& sink, uint64_t most = UINT64_MAX);
 
   // What a transfer's entry has kept. With `exact`, the API key is put back.
   Task<Result<>> send_kept(int64_t serial, const Stepped<trajectory::Content>& content, bool exact,
@@ -39,7 +39,7 @@ class Transfers {
   Task<Result<Answer>> write_logged(SandboxPtr sandbox, const protocol::Transfer& request,
                                     const Step& step, uint64_t index, const PieceSource& source);
   Task<Result<Answer>> read_logged(SandboxPtr sandbox, const protocol::Transfer& request,
-                                   uint64_t index, const PieceSink* direct);
+                                   uint64_t index, const PieceSink* direct, uint64_t most);
   trajectory::ContentWriter writer_for(const Sandbox& sandbox, uint64_t index) const;
   Task<Result<>> add(trajectory::ContentWriter& writer, std::string_view piece);
   Task<Result<Answer>> finish(trajectory::ContentWriter& writer);

@@ -50,7 +50,13 @@ Result<> ContentWriter::spill(size_t held_back) {
     }
   }
   const size_t ready = pending.size() - std::min(pending.size(), held_back);
-  DSEC_CHECK(write_all(file_.get(), std::string_view(pending).substr(0, ready)));
+  // A sparse file costs its sandbox nothing, so it must cost the log nothing.
+  if (pending.find_first_not_of('\0') < ready) {
+    DSEC_CHECK(write_all(file_.get(), std::string_view(pending).substr(0, ready)));
+    written_ += ready;
+  } else {
+    DSEC_SYS(lseek(file_.get(), static_cast<off_t>(ready), SEEK_CUR), "seek");
+  }
   pending.erase(0, ready);
   return {};
 }
@@ -69,6 +75,7 @@ Result<Content> ContentWriter::finish() {
   }
   if (content_.is_in_file()) {
     DSEC_CHECK(spill(0));
+    DSEC_SYS(ftruncate(file_.get(), static_cast<off_t>(content_.size)), "extend ", path_);
     DSEC_TRY(hash, any_masked_ ? hash_of_file(file_.get()) : content_.sha256);
     content_.file_sha256 = std::move(hash);
   }

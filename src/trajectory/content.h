@@ -29,6 +29,7 @@ class ContentWriter {
       : directory_(directory), path_(std::move(path)), secrets_(std::move(secrets)) {}
 
   uint64_t size() const { return content_.size; }
+  uint64_t bytes_on_disk() const { return file_ ? written_ : 0; }
 
   // Whether a call may touch the disk, once `more` bytes have been added.
   bool would_block(size_t more) const { return content_.kept && size() + more > kLargestInline; }
@@ -48,6 +49,7 @@ class ContentWriter {
   Sha256 hash_;
   bool any_masked_ = false;
   Fd file_;
+  uint64_t written_ = 0;
 };
 
 // Opens a content's file, once all of it has been checked.

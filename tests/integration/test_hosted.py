@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import textwrap
 import time
@@ -574,3 +575,51 @@ def test_a_program_that_fails_after_a_pause_and_leaves_no_result_is_not_to_blame
     assert error["fault"] == "platform" and "after a pause" in error["message"]
     decided = job.reach("finished", "decided")
     assert (decided["error"], decided["program"]["exit_code"]) == (None, 1)
+
+
+def test_pairs_with_memory_requests_never_fill_the_node_with_halves(server, job):
+    too_much = job.try_submit(
+        sandbox=BASE | {"memory_limit_mb": 1 << 23, "memory_request_mb": 1 << 23}, command=":"
+    )
+    message = too_much.error(400, "invalid_request", "together")["message"]
+    share = int(re.search(r"the (\d+) MiB", message)[1]) // 4
+    large = BASE | {"memory_limit_mb": share, "memory_request_mb": share}
+    for number in range(12):
+        job.submit(f"k{number}", sandbox=large, worker=large, command="true")
+    for number in range(12):
+        assert job.reach("finished", f"k{number}")["error"] is None
+
+
+def test_a_placeholder_key_is_not_masked_in_the_models_own_words(job, model):
+    job.serve(model, api_key="assistant")
+    job.submit_python("finish(json.loads(chat('x')[2])['choices'][0]['message']['role'])")
+    assert job.result() == "assistant"
+
+
+def test_a_rollout_does_not_start_under_a_lapsed_lease(server, job):
+    server.put(f"{job.route}/lease", {"ttl_s": 0.1}).expect(200)
+    wait_until(lambda: server.job(job.name)["lease"]["lapsed"], "the lapse")
+    job.submit(command="true")
+    assert job.collect(wait_s=0.5)["pending"] == 1 and job.rollout()["state"] == "queued"
+    server.put(f"{job.route}/lease", {"ttl_s": 600}).expect(200)
+    assert job.reach("finished")["error"] is None
+
+
+def test_an_upload_that_a_restart_cut_off_can_be_sent_again(start_server):
+    job = Job(server := start_server())
+    job.submit_python("""
+        import socket, time
+        route = SANDBOX + "/files?path=/tmp/f&step=s"
+        half = socket.create_connection(("127.0.0.1", int(os.environ["DSEC_URL"].split(":")[2])))
+        key = os.environ["DSEC_API_KEY"]
+        half.sendall(f"PUT {route} HTTP/1.1\\r\\nAuthorization: Bearer {key}\\r\\n".encode())
+        half.sendall(b"Host: x\\r\\nContent-Length: 4\\r\\n\\r\\nab")
+        try:
+            half.recv(1)
+        except OSError:
+            pass
+        finish([call("PUT", route, "abcd")[0], run("cat /tmp/f")])
+        """)
+    job.pair()[0].wait_for("ls /tmp/.dsec-*")
+    server.restart()
+    assert job.result() == [204, "abcd"]

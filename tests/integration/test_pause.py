@@ -473,3 +473,17 @@ def test_a_command_outlasts_a_pause_far_longer_than_its_timeout(long_pause):
         open_gate(sandbox)
         result = Server.receive(connection).expect(200).json()
         assert (result["outcome"], result["stdout"]) == ("exited", "open\n")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_new_lease_resumes_what_a_released_one_had_paused(start_server, restarts):
+    server = start_server()
+    member = server.create(job="j")
+    lease(server, "j", ttl_s=0.1)
+    wait_until(lambda: server.job("j")["lease"]["lapsed"], "the lapse")
+    server.delete("/v1/jobs/j/lease").expect(204)
+    if restarts:
+        server.restart()
+    assert member.state() == "paused"
+    lease(server, "j", ttl_s=600)
+    assert member.state() == "running"

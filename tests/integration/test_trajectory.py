@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
 
@@ -500,3 +501,23 @@ def test_a_processs_end_is_logged_once_with_the_start_of_its_output(sandbox):
     ending = {"outcome": "exited", "exit_code": 3, "truncated": False}
     assert first["result"] == ending | {"stdout": "out\n", "stderr": "err\n"}
     assert second["result"]["stdout"] == "\0" * 256 * 1024 and second["result"]["truncated"]
+
+
+def test_forks_holes_and_live_sandboxes_do_not_crowd_out_other_logs(start_server):
+    server = start_server("history.max_mb = 8")
+    bystander, parent, live = server.create(), server.create(job="j"), server.create()
+    bystander.delete()
+    live.write("/tmp/f", random.Random(0).randbytes(9 * MIB))
+    parent.write("/tmp/f", random.Random(1).randbytes(2 * MIB))
+    parent.output("truncate -s 20M /tmp/holes; echo x >> /tmp/holes; truncate -s 30M /tmp/holes")
+    holes = bytes(20 * MIB) + b"x\n" + bytes(10 * MIB - 2)
+    assert parent.read("/tmp/holes", step="s") == holes
+    parent.fork(count=8)
+    server.delete("/v1/jobs/j").expect(204)
+    assert parent.read("/tmp/holes", step="s") == holes
+    time.sleep(3)  # A round of forgetting, which leaves no sign when it takes nothing.
+    server.get(bystander.route).expect(200)
+
+    live.delete()
+    wait_until(lambda: server.get(bystander.route).status == 404, "the oldest to go")
+    assert "raise history.max_mb" in server.log()

@@ -16,7 +16,7 @@ import http.client
 import json
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -27,7 +27,6 @@ else:
 
 _FIRST_DELAY_S = 0.05
 _LONGEST_DELAY_S = 2.0
-_FRESH_STEPS = 3
 
 
 class Error(Exception):
@@ -89,12 +88,8 @@ def write_file(
     """Makes parent folders. The file appears whole or not at all."""
     content = data.encode() if isinstance(data, str) else data
     octal = None if mode is None else f"{mode:o}"
-
-    def write(step: str) -> _Answer:
-        url = _sandbox_url("files", path=path, user=user, mode=octal, step=step)
-        return _send("PUT", url, content)
-
-    _anew_if_interrupted(write)
+    url = _sandbox_url("files", path=path, user=user, mode=octal, step=_new_step())
+    _send("PUT", url, content)
 
 
 def chat(messages: Sequence[Mapping[str, Any]], **fields: Any) -> Reply:
@@ -124,21 +119,10 @@ def _ask_model(route: str, fields: Mapping[str, Any]) -> Reply:
     if fields.get("stream"):
         raise ValueError("dsec_worker does not stream; point an OpenAI client at $OPENAI_BASE_URL")
     url = f"{_variable('OPENAI_BASE_URL').rstrip('/')}/{route}"
-    answer = _anew_if_interrupted(lambda step: _send("POST", url, fields, step))
+    answer = _send("POST", url, fields, _new_step())
     reply = Reply(json.loads(answer.body))
     reply.policy_version = answer.headers.get("Dsec-Policy-Version")
     return reply
-
-
-def _anew_if_interrupted(call: Callable[[str], _Answer]) -> _Answer:
-    """For calls that leave no trace when a crash of the server cuts them short."""
-    for _ in range(_FRESH_STEPS - 1):
-        try:
-            return call(_new_step())
-        except Error as error:
-            if error.code != "step_interrupted":
-                raise
-    return call(_new_step())
 
 
 def _send(

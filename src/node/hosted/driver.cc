@@ -10,9 +10,13 @@ namespace {
 
 constexpr std::string_view kResultPath = "/tmp/dsec-result";
 constexpr size_t kLargestResult = 16 * kMiB;
-constexpr Duration kNoticeablePause = 1s;
 
 Step step_named(std::string name) { return {.name = std::move(name), .in_rollout = true}; }
+
+uint64_t requested_bytes(const Submission& submission) {
+  const uint64_t sandbox_mb = submission.sandbox.shape.memory_request_mb;
+  return (sandbox_mb + submission.worker.shape.memory_request_mb) * kMiB;
+}
 
 Failure job_deleted() {
   return fail(Code::sandbox_stopped, "its job was deleted before it started");
@@ -56,22 +60,14 @@ std::optional<Error> fault_in(const Rollout& rollout, const RolloutStatus& statu
       reason != StopReason::deleted) {
     return rollout.sandbox->gone(Executed::yes);
   }
-  if (status.program.exit_code == 0 || status.has_result) {
+  const std::string& cause = rollout.disturbance.cause();
+  if (status.program.exit_code == 0 || status.has_result || cause.empty()) {
     return std::nullopt;
   }
-  const auto failed_after = [&](std::string_view cause) {
-    return Error{
-        Code::step_interrupted,
-        cat("the program failed with exit code ", status.program.exit_code, " after ", cause),
-        Executed::yes};
-  };
-  if (rollout.disturbance) {
-    return failed_after("a fault of the platform: " + rollout.disturbance->message);
-  }
-  if (rollout.worker->stood_still() > kNoticeablePause) {
-    return failed_after("a pause, in which its own timeouts may have run out; turn them off");
-  }
-  return std::nullopt;
+  return Error{
+      Code::step_interrupted,
+      cat("the program failed with exit code ", status.program.exit_code, " after ", cause),
+      Executed::yes};
 }
 
 }  // namespace
@@ -82,7 +78,10 @@ Driver::Driver(Parts parts, uint64_t max_sandboxes, std::string api_key)
       api_key_(std::move(api_key)),
       most_starting_(std::clamp<uint64_t>(max_sandboxes / 4, 1, 16)) {}
 
-Task<Result<>> Driver::check_images(const Submission& submission) {
+Task<Result<>> Driver::check(const Submission& submission) {
+  if (auto fits = parts_.admission.check_size(requested_bytes(submission)); !fits) {
+    co_return fail_within(fits.error(), "the sandbox and the worker together");
+  }
   const std::array shapes{&submission.sandbox.shape, &submission.worker.shape};
   for (const Shape* shape : shapes) {
     std::vector<std::string> references = shape->layers;
@@ -128,16 +127,31 @@ Task<RolloutStatus> Driver::drive(RolloutPtr rollout) {
   co_return status;
 }
 
-Task<Result<Submission>> Driver::set_up(RolloutPtr rollout) {
-  RolloutRecord& record = rollout->record;
+Task<Result<>> Driver::wait_for_turn(RolloutPtr rollout) {
   const Gate::Obstacle crowd = [&] {
     return starting_ < most_starting_ ? "" : "others are starting";
   };
   const Abandoned cancelled = [&] { return rollout->cancelled; };
-  if (record.status.worker_id.empty()) {
-    if (const auto passed = co_await turn_.pass(crowd, kNever, cancelled); !passed) {
+  const auto has_lapsed = [&] {
+    return parts_.jobs.settings(rollout->record.job).lease.lapsed_at_ms != 0;
+  };
+  do {
+    while (has_lapsed() && !rollout->cancelled) {
+      co_await sleep_for(250ms);
+    }
+    const auto passed = co_await turn_.pass(crowd, kNever, cancelled);
+    if (!passed || rollout->cancelled) {
       co_return job_deleted();
     }
+  } while (has_lapsed());
+  co_return ok();
+}
+
+Task<Result<Submission>> Driver::set_up(RolloutPtr rollout) {
+  RolloutRecord& record = rollout->record;
+  const bool is_new = record.status.worker_id.empty();
+  if (is_new) {
+    DSEC_CO_CHECK(co_await wait_for_turn(rollout));
   }
   ++starting_;
   const ScopeExit leave([&] {
@@ -146,6 +160,19 @@ Task<Result<Submission>> Driver::set_up(RolloutPtr rollout) {
   });
   const auto load = [&] { return table_.submission(record.serial); };
   DSEC_CO_TRY(submission, co_await parts_.store.run(load));
+  const bool reserves = is_new && requested_bytes(submission) > 0;
+  if (reserves) {
+    const Gate::Obstacle other = [&] { return reserving_ ? "another pair is starting" : ""; };
+    const Abandoned cancelled = [&] { return rollout->cancelled; };
+    if (const auto passed = co_await turn_to_reserve_.pass(other, kNever, cancelled); !passed) {
+      co_return job_deleted();
+    }
+    reserving_ = true;
+  }
+  const ScopeExit make_way([&] {
+    reserving_ = reserving_ && !reserves;
+    turn_to_reserve_.poke();
+  });
   DSEC_CO_TRY(sandbox, co_await create(rollout, submission.sandbox, false));
   rollout->sandbox = sandbox;
   const Busy busy(sandbox);
@@ -224,6 +251,7 @@ Task<Result<>> Driver::run(RolloutPtr rollout, Submission& submission, RolloutSt
   co_await parts_.pauses.resume(rollout->sandbox, Cause::model, true);
   const std::function<Task<Result<>>()> read = [&] { return read_result(worker, status); };
   const auto was_read = co_await persist(worker, read);
+  rollout->disturbance.note_pauses(worker->stood_still());
   const auto fault = fault_in(*rollout, status);
   co_return fault ? Failure(*fault) : was_read;
 }
@@ -233,15 +261,15 @@ Task<Result<>> Driver::read_result(SandboxPtr worker, RolloutStatus& status) {
   const Step step = step_named("result");
   status.result.clear();
   const PieceSink keep = [&](std::string_view piece, bool) -> Task<Result<>> {
-    if (status.result.size() + piece.size() > kLargestResult) {
-      co_return fail(Code::too_large, "the program's result may be ", kLargestResult / kMiB,
-                     " MiB long; write less to $DSEC_RESULT");
-    }
     status.result += piece;
     co_return ok();
   };
-  const auto read = co_await parts_.transfers.download(worker, request, step, keep);
+  const auto read = co_await parts_.transfers.download(worker, request, step, keep, kLargestResult);
   status.has_result = read.has_value();
+  if (!read && read.error().code == Code::too_large) {
+    co_return fail(Code::too_large, "the program's result may be ", kLargestResult / kMiB,
+                   " MiB long; write less to $DSEC_RESULT");
+  }
   co_return read || read.error().code == Code::not_found ? ok() : read;
 }
 

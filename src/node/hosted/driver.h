@@ -19,6 +19,7 @@ class Driver {
     Commands& commands;
     Transfers& transfers;
     Jobs& jobs;
+    Admission& admission;
   };
   // Serves the worker on that listener, until what it gives is dropped.
   using OpenGateway = std::function<std::shared_ptr<void>(Fd, RolloutPtr)>;
@@ -27,13 +28,14 @@ class Driver {
 
   void serve_with(OpenGateway open_gateway) { open_gateway_ = std::move(open_gateway); }
 
-  // Fails only for a name that is wrong.
-  Task<Result<>> check_images(const Submission& submission);
+  // Fails only for a name that is wrong, or a pair that can never fit.
+  Task<Result<>> check(const Submission& submission);
 
   // Ends with its sandboxes stopped.
   Task<RolloutStatus> drive(RolloutPtr rollout);
 
  private:
+  Task<Result<>> wait_for_turn(RolloutPtr rollout);
   Task<Result<Submission>> set_up(RolloutPtr rollout);
   Task<Result<SandboxPtr>> create(RolloutPtr rollout, const Description& description,
                                   bool is_worker);
@@ -48,6 +50,9 @@ class Driver {
   uint64_t most_starting_;
   uint64_t starting_ = 0;
   Gate turn_;
+  // With memory requests, even a few halves could fill it.
+  bool reserving_ = false;
+  Gate turn_to_reserve_;
   Workers listeners_{"dsec-gateway", 1};
 };
 

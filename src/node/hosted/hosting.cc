@@ -26,7 +26,7 @@ Result<> Hosting::adopt() {
   for (RolloutRecord& record : records) {
     const auto rollout = std::make_shared<Rollout>(std::move(record));
     if (!rollout->record.status.worker_id.empty()) {
-      rollout->disturbance = {Code::step_interrupted, "the server was restarted"};
+      rollout->disturbance.note("a restart of the server");
     }
     begin(rollout);
   }
@@ -54,7 +54,7 @@ Task<Result<Submitted>> Hosting::submit(const std::string& job, const std::strin
       co_return fail(Code::no_capacity, pending_count_,
                      " hosted rollouts are pending (admission.max_queued); try again");
     }
-    DSEC_CO_CHECK(co_await driver_.check_images(submission));
+    DSEC_CO_CHECK(co_await driver_.check(submission));
     const auto insert = [&]() -> Result<std::optional<RolloutRecord>> {
       DSEC_TRY(rival, look_up());
       DSEC_CHECK(rival ? ok() : table_.insert(record, bytes));
@@ -103,7 +103,7 @@ Task<> Hosting::see_through(RolloutPtr rollout) {
 Task<> Hosting::report(RolloutPtr rollout, Error fault) {
   RolloutStatus& status = rollout->record.status;
   if (traits(fault.code).retryable && fault.executed == Executed::no) {
-    rollout->disturbance = std::move(fault);
+    rollout->disturbance.note("a fault of the platform: " + fault.message);
   } else if (!std::exchange(status.failed, true)) {
     status.error = protocol::failed(fault);
     const RolloutRecord record = rollout->record;

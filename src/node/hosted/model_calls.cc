@@ -110,7 +110,10 @@ Task<Result<std::optional<ModelReply>>> ModelCalls::attempt(const std::string& j
   if (!post->status || means_away(*post->status)) {
     co_return std::nullopt;
   }
-  trajectory::mask(post->answer, model.api_key);
+  // Only errors echo a key. In a sample, a placeholder such as "anything" is the model's own word.
+  if (*post->status >= 300) {
+    trajectory::mask(post->answer, model.api_key);
+  }
   co_return ModelReply{*post->status, model.policy_version,
                        post->content_type.starts_with("text/event-stream"),
                        std::move(post->answer)};

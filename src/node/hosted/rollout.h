@@ -2,6 +2,7 @@
 #pragma once
 
 #include "agent/protocol/messages.h"
+#include "node/hosted/disturbance.h"
 #include "node/sandbox.h"
 
 namespace dsec {
@@ -56,8 +57,7 @@ struct Rollout {
   SandboxPtr worker;
   std::string worker_key;
   bool cancelled = false;
-  // A fault that the program could have got past. If it fails, that is not its own doing.
-  std::optional<Error> disturbance;
+  Disturbance disturbance;
   std::vector<LateAnswer> late_answers;
 };
 
