@@ -4,6 +4,8 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env)
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
 FUZZ_SECONDS ?= 20
+# Tests mostly wait, so three at once suit even two cores.
+PARALLEL := --numprocesses 3 --dist worksteal
 
 .PHONY: build demo test test-guest bench lint sanitize fuzz sdk tools clean
 
@@ -18,7 +20,7 @@ demo: build sdk
 test: build tools
 	ninja -C build -j $(shell nproc) unit_tests
 	$(SUDO) scripts/run-unit-tests build
-	$(SUDO) $(PYTHON) -m pytest $(PYTEST_FLAGS)
+	$(SUDO) $(PYTHON) -m pytest $(PARALLEL) $(PYTEST_FLAGS)
 
 test-guest: build tools
 	@scripts/install-packages guest
@@ -37,10 +39,11 @@ sanitize: tools
 	@test -f build/sanitize/build.ninja || cmake --preset sanitize
 	ninja -C build/sanitize -j $(shell nproc) dsec agent_test
 	$(SUDO) scripts/run-unit-tests build/sanitize
-	$(SUDO) env DSEC_BINARY=$(CURDIR)/build/sanitize/bin/dsec $(PYTHON) -m pytest \
+	$(SUDO) env DSEC_BINARY=$(CURDIR)/build/sanitize/bin/dsec $(PYTHON) -m pytest $(PARALLEL) \
 		tests/integration/test_bad_input.py tests/integration/test_steps.py \
 		tests/integration/test_processes.py tests/integration/test_faults.py \
-		tests/integration/test_admission.py
+		tests/integration/test_admission.py tests/integration/test_pause.py \
+		tests/integration/test_fork.py tests/integration/test_hosted.py
 
 fuzz:
 	@scripts/install-packages build lint

@@ -35,6 +35,7 @@ struct Fetcher::Reading {
   size_t missing = 0;
   bool ended = false;
   std::string last_error;
+  Deadline asked_at = Clock::now();
 };
 
 void Fetcher::configure(const Policy& policy) {
@@ -103,7 +104,7 @@ void Fetcher::wait_for(const ReadingPtr& reading, Reader reader,
   for (const Fetch& fetch : claim(reading->layer, wanted)) {
     urgent_.submit(turn, [this, fetch] {
       // After an outage the queue is full of what nobody waits for any more.
-      if (Clock::now() < down_until_.load() && !still_wanted(fetch, {}, false)) {
+      if (Clock::now() < down_until_.load() && !still_wanted(fetch, {}, Deadline::min())) {
         return;
       }
       std::ignore = run_fetch(fetch);
@@ -174,6 +175,7 @@ void Fetcher::begin(const Fetch& fetch) {
 Result<> Fetcher::run_fetch(Fetch fetch) {
   begin(fetch);
   for (int attempts = 1;; ++attempts) {
+    const Deadline began = Clock::now();
     auto done = attempt(fetch);
     if (done) {
       return done;
@@ -182,7 +184,7 @@ Result<> Fetcher::run_fetch(Fetch fetch) {
     if (hopeless) {
       image::mark_damaged(*origin_.store(), fetch.layer->layer);
     }
-    const auto rest = still_wanted(fetch, done.error(), hopeless);
+    const auto rest = still_wanted(fetch, done.error(), hopeless ? began : Deadline::min());
     if (!rest) {
       return done;
     }
@@ -250,7 +252,9 @@ void Fetcher::deliver(const CachedLayer& layer, Run run, std::string_view bytes)
 }
 
 // Drops the fetch's claims on chunks that nobody waits for, and gives the span of the rest.
-std::optional<Run> Fetcher::still_wanted(const Fetch& fetch, const Error& error, bool give_up) {
+// Readers from before `hopeless_since` fail. For a later one, the store may have been repaired.
+std::optional<Run> Fetcher::still_wanted(const Fetch& fetch, const Error& error,
+                                         Deadline hopeless_since) {
   std::optional<Run> rest;
   std::vector<ReadingPtr> failed;
   Lock lock(mutex_);
@@ -264,7 +268,7 @@ std::optional<Run> Fetcher::still_wanted(const Fetch& fetch, const Error& error,
         reading->last_error = error.message;
         trouble_.note_fetch(reading->wait, true, Clock::now());
       }
-      if (give_up && !std::exchange(reading->ended, true)) {
+      if (reading->asked_at <= hopeless_since && !std::exchange(reading->ended, true)) {
         failed.push_back(reading);
       }
       return reading->ended;

@@ -59,7 +59,7 @@ class Fetcher {
   Result<> run_fetch(Fetch fetch);
   Result<> attempt(const Fetch& fetch);
   void deliver(const CachedLayer& layer, Run run, std::string_view bytes);
-  std::optional<Run> still_wanted(const Fetch& fetch, const Error& error, bool give_up);
+  std::optional<Run> still_wanted(const Fetch& fetch, const Error& error, Deadline hopeless_since);
   void finish(Reading& reading, const Result<std::string_view>& result);
 
   Shelf& shelf_;

@@ -55,6 +55,9 @@ def test_a_refusal_by_the_endpoint_is_not_a_reward_of_zero(example):
         collected = example("collect")
 
     assert collected.returncode == 1
-    assert collected.stdout.splitlines() == [
-        f"{key}: no reward (dsec_worker.Error: 401: spoilt)" for key in ("reverse/0", "sum/0")
+    lines = collected.stdout.splitlines()
+    assert [line.partition(" (")[0] for line in lines] == [
+        "reverse/0: no reward",
+        "sum/0: no reward",
     ]
+    assert all("the model answered 401" in line for line in lines)

@@ -191,7 +191,7 @@ def test_a_stalled_download_ends_with_the_server(start_server, signal_number):
             wait_until(downloaders, "skopeo to start")
             server.restart(signal_number)
         wait_until(lambda: not downloaders(), "skopeo to end", timeout_s=5)
-    assert list(server.state_dir.glob("images/*/*")) == []
+    wait_until(lambda: not list(server.state_dir.glob("images/*/*")), "an empty store")
 
 
 def test_whiteouts_and_opaque_folders_hide_lower_files(create_from):

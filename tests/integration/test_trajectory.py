@@ -94,7 +94,7 @@ def test_all_that_is_done_to_a_sandbox_is_logged_in_order(server, sandbox):
     assert request["signal"]["signal"] in ("SIGCONT", 18)
     assert request["kill"] == {"process": number}
     assert (request["memo"]["name"], result["memo"]) == ("model", {"value": {"text": "t"}})
-    assert result["snapshot"] == {key: snapshot[key] for key in ("name", "digest", "size_bytes")}
+    assert result["snapshot"] == {key: snapshot[key] for key in snapshot.keys() - {"replayed"}}
     assert request["checkpoint"] == {"name": "c"}
     assert result["checkpoint"] == {"size_bytes": checkpoint["size_bytes"]}
     assert (request["rollback"], result["rollback"]) == ({"checkpoint": "c"}, {})

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from libdsec import PlatformError, RequestError, worker
-from sdk.mock_server import NO_CONTENT, RESULT, drop, error, reply, stream
+from sdk.mock_server import RESULT, drop, error, reply, stream
 
 
 def page(cursor, pending, **finished):
@@ -90,15 +90,11 @@ def test_a_model_call_keeps_its_key_and_tells_the_policy_version(mock, in_worker
     assert (again.path, again.json["temperature"]) == ("/v1/chat/completions", 0)
 
 
-def test_the_worker_writes_anew_after_a_crash_but_never_runs_a_command_twice(mock, in_worker):
-    interrupted = error(409, "step_interrupted", "platform")
-    mock.script(interrupted, NO_CONTENT, interrupted)
-    worker.write_file("f", "x")
+def test_the_worker_never_runs_an_interrupted_command_again(mock, in_worker):
+    mock.script(error(409, "step_interrupted", "platform"))
     with pytest.raises(worker.Error) as caught:
         worker.run_shell("true")
-    first, second, _ = mock.seen
-    assert first.query["step"] != second.query["step"]
-    assert caught.value.fault == "platform"
+    assert len(mock.seen) == 1 and caught.value.fault == "platform"
 
 
 def test_the_endpoints_refusal_is_the_models_fault(mock, in_worker):

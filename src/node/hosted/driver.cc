@@ -64,10 +64,10 @@ std::optional<Error> fault_in(const Rollout& rollout, const RolloutStatus& statu
   if (status.program.exit_code == 0 || status.has_result || cause.empty()) {
     return std::nullopt;
   }
-  return Error{
-      Code::step_interrupted,
-      cat("the program failed with exit code ", status.program.exit_code, " after ", cause),
-      Executed::yes};
+  return Error{Code::step_interrupted,
+               cat("the program failed with exit code ", status.program.exit_code, " after ", cause,
+                   "; \"dsec log ", status.worker_id, "\" has its output"),
+               Executed::yes};
 }
 
 }  // namespace
