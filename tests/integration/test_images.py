@@ -50,10 +50,15 @@ def tools_layer(*names):
 
 def import_error(server, source, **fields):
     """The error that an import ends with, which must leave nothing behind."""
-    before = set(server.state_dir.glob("images/*/*"))
+
+    def stored():
+        paths = server.state_dir.glob("images/*/*")
+        return {path for path in paths if path.parent.name not in ("sweeps", "reserve")}
+
+    before = stored()
     answer = server.post("/v1/images", {"source": str(source), "name": "refused", **fields})
     error = answer.json_lines()[-1]["error"]
-    assert set(server.state_dir.glob("images/*/*")) == before
+    assert stored() == before
     return error
 
 
@@ -122,7 +127,8 @@ def test_a_registry_is_read_with_the_requests_credentials(server, registry, gree
     server.import_image(f"docker://{reference}", reference, registry_auth=auth, tls_verify=False)
     assert_is_greeter(server, reference)
     secret = json.loads(auth)["auths"][registry.host]["auth"]
-    records = [path.read_text() for path in server.state_dir.glob("images/*/*.json")]
+    records = [path.read_text() for path in server.state_dir.glob("images/names/*/*")]
+    assert any(reference in record for record in records)
     assert secret not in "".join([server.log(), *records])
 
 
