@@ -12,6 +12,11 @@ constexpr std::string_view kSkipToEnd =
     R"x(elif [[ $BASH_COMMAND == "for "* || $BASH_COMMAND == "(("* ]]; then ! \builtin :; )x"
     R"(else ! \builtin break 999; fi)";
 
+// An unfinished "$(" leaves bash 5.2's stack of delimiters at a negative depth, and the next quote
+// that it reads then corrupts its heap. This expands to nothing and forks nothing, but finding the
+// end of its substitution resets the parser. It must be on the line that has the eval.
+constexpr std::string_view kResetParser = "${__dsec_unset+$(:)}";
+
 }  // namespace
 
 // The backslash stops aliases, and the prefix stops functions of the same name.
@@ -76,7 +81,8 @@ std::string ShellScript::run(uint64_t serial, const protocol::Program& program, 
 }
 
 std::string ShellScript::report_end(uint64_t serial) const {
-  return cat(builtin("echo"), "\"", serial, " __dsec_end $?\" >&", status_fd(), "\n");
+  return cat(builtin("echo"), "\"", serial, " __dsec_end $?\"", is_bash_ ? kResetParser : "", " >&",
+             status_fd(), "\n");
 }
 
 }  // namespace dsec::agent
