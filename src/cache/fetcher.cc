@@ -87,9 +87,10 @@ void Fetcher::wait_for(const ReadingPtr& reading, Reader reader,
   std::vector<uint64_t> wanted;
   const Run around = widened(layer, {missing.front(), missing.back() + 1});
   for (uint64_t chunk = around.first; chunk < around.end; ++chunk) {
-    const bool claimed = claims_.contains({layer.id, chunk});
+    const auto found = claims_.find({layer.id, chunk});
+    const bool claimed = found != claims_.end();
     // An earlier fetch may be stuck on a dead connection, though the store is back.
-    if (std::ranges::binary_search(missing, chunk) ? !claimed || down
+    if (std::ranges::binary_search(missing, chunk) ? !claimed || down || found->second.stuck
                                                    : !claimed && !layer.has(chunk)) {
       wanted.push_back(chunk);
     }
@@ -118,7 +119,9 @@ std::vector<Fetcher::Fetch> Fetcher::claim(const LayerPtr& layer,
   for (const Run run : runs_of(chunks, kLongestFetch)) {
     fetches.push_back({++fetches_, layer, run});
     for (uint64_t chunk = run.first; chunk < run.end; ++chunk) {
-      claims_[{layer->id, chunk}].fetch = fetches_;
+      Claim& claim = claims_[{layer->id, chunk}];
+      claim.fetch = fetches_;
+      claim.stuck = false;
     }
   }
   return fetches;
@@ -172,6 +175,16 @@ void Fetcher::begin(const Fetch& fetch) {
   }
 }
 
+void Fetcher::note_stuck(const Fetch& fetch) {
+  const Lock lock(mutex_);
+  for (uint64_t chunk = fetch.run.first; chunk < fetch.run.end; ++chunk) {
+    const auto claim = claims_.find({fetch.layer->id, chunk});
+    if (claim != claims_.end() && claim->second.fetch == fetch.number) {
+      claim->second.stuck = true;
+    }
+  }
+}
+
 Result<> Fetcher::run_fetch(Fetch fetch) {
   begin(fetch);
   for (int attempts = 1;; ++attempts) {
@@ -182,6 +195,9 @@ Result<> Fetcher::run_fetch(Fetch fetch) {
     }
     const bool hopeless = done.error().os_error == EBADMSG && attempts >= kAttemptsOnDamage;
     if (hopeless) {
+      // The mark comes before the failure, so that an import that follows sees it. It is a write,
+      // which may take far longer than a read.
+      note_stuck(fetch);
       image::mark_damaged(*origin_.store(), fetch.layer->layer);
     }
     const auto rest = still_wanted(fetch, done.error(), hopeless ? began : Deadline::min());
@@ -299,6 +315,12 @@ void Fetcher::expire() {
     }
     return reading->ended;
   });
+  // The first read that works ends the outage, but frees none of the fetches that it caught.
+  if (!late.empty()) {
+    for (auto& [chunk, claim] : claims_) {
+      claim.stuck = true;
+    }
+  }
   lock.unlock();
   for (const auto& [reading, error] : late) {
     finish(*reading, fail(Code::store_unavailable,

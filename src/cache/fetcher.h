@@ -43,6 +43,7 @@ class Fetcher {
   struct Claim {
     uint64_t fetch = 0;
     bool begun = false;
+    bool stuck = false;  // Its fetch may never end, so the next reader starts another.
     std::vector<ReadingPtr> readings;
   };
 
@@ -56,6 +57,7 @@ class Fetcher {
   void wait_for(const ReadingPtr& reading, Reader reader, const std::vector<uint64_t>& missing);
   std::vector<Fetch> claim(const LayerPtr& layer, const std::vector<uint64_t>& chunks);
   void begin(const Fetch& fetch);
+  void note_stuck(const Fetch& fetch);
   Result<> run_fetch(Fetch fetch);
   Result<> attempt(const Fetch& fetch);
   void deliver(const CachedLayer& layer, Run run, std::string_view bytes);

@@ -4,11 +4,13 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import oci, run_dsec, wait_until
 from harness.small_image import checksum_line, content, make_root
+from harness.stores import FaultyProxy
 
 SIZE = 1 << 20
 FILES = dict.fromkeys(["a", "b", "c", "d"], SIZE)
@@ -55,6 +57,31 @@ def test_an_s3_fault_voids_the_command_and_work_goes_on(seaweedfs, s3_proxy, sta
     assert sandbox.output("cat /count") == "ran\n"
     assert content("a", SIZE).startswith(sandbox.read("/copy"))
     assert_reads(sandbox, "a")
+
+
+def test_a_write_that_hangs_after_damage_holds_up_no_later_read(seaweedfs, s3_proxy, start_task):
+    with FaultyProxy(s3_proxy.endpoint) as writes:
+        _, sandbox = start_task(seaweedfs.url(), env=s3_proxy.env | writes.env)
+        writes.hang(when=lambda request: request.method == "PUT")
+        s3_proxy.flip_bytes(when=is_data)
+        assert_void(sandbox.try_run("cat /data/a >/dev/null"))
+        wait_until(lambda: writes.hung, "the mark of damage")
+        s3_proxy.heal()
+        assert_reads(sandbox, "b")
+        assert_reads(sandbox, "a")
+        writes.heal()
+
+
+def test_a_fetch_that_stays_stuck_holds_up_no_later_read(seaweedfs, s3_proxy, start_task):
+    _, sandbox = start_task(seaweedfs.url(), env=s3_proxy.env)
+    stuck = threading.Event()
+    stuck.set()
+    s3_proxy.hang(when=lambda request: stuck.is_set() and is_data(request))
+    assert_void(sandbox.try_run("cat /data/a >/dev/null"))
+    stuck.clear()  # Unlike `heal`, this frees no request that hangs.
+    assert_reads(sandbox, "b")
+    assert_reads(sandbox, "a")
+    s3_proxy.heal()
 
 
 def test_passing_faults_are_retried_unseen(seaweedfs, s3_proxy, start_task):
