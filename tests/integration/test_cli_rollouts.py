@@ -392,7 +392,9 @@ class TestReplay:
         assert "exit 0\n    stdout | alike\n" in output(server, "log", sandbox.id)
         entries = [entry for entry in sandbox.trajectory() if entry["kind"] != "command"]
         shown = replay(server, entries, DIFFERS).stdout
-        assert shown.startswith(f"differs at entry {entries[-1]['index']}, exit process 2")
+        # `exec` closes the input meanwhile, and that may be logged before the end or after it.
+        _, end = sandbox.trajectory("exit")
+        assert shown.startswith(f"differs at entry {end['index']}, exit process 2")
 
     def test_a_process_that_ended_and_now_does_not_is_a_difference(self, server, sandbox):
         sandbox.output("touch /tmp/mark")
