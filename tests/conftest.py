@@ -105,11 +105,12 @@ def shared_server(base_images):
 
 @pytest.fixture
 def server(shared_server):
-    """The shared `Server`, with `base`. Sandboxes that the test leaves are deleted."""
+    """The shared `Server`, with `base`. Sandboxes and images that the test leaves are deleted."""
     if not shared_server.is_running:
         shared_server.start()  # The test that it died in has failed; the rest need not.
     log_start = len(shared_server.log())
     earlier = {sandbox["id"] for sandbox in shared_server.sandboxes()}
+    earlier_images = shared_server.image_names()
     yield shared_server
     print(shared_server.log()[log_start:][-8000:])
     shared_server.check_log()
@@ -117,6 +118,8 @@ def server(shared_server):
     for sandbox in shared_server.sandboxes():
         if sandbox["id"] not in earlier:
             shared_server.delete(f"/v1/sandboxes/{sandbox['id']}").expect(204)
+    for name in shared_server.image_names() - earlier_images:
+        shared_server.delete("/v1/images", name=name).expect(204)
 
 
 @pytest.fixture

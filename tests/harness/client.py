@@ -135,6 +135,10 @@ class Client:
                 return found
             query["cursor"] = page["next_cursor"]
 
+    def image_names(self) -> set[str]:
+        """Of images and layers."""
+        return {image["name"] for image in self.get("/v1/images").expect(200).json()["images"]}
+
     def import_image(self, source: object, name: str, **fields: Any) -> Json:
         """Imports a source or path, and returns the image."""
         image: Json = self.finish("/v1/images", source=str(source), name=name, **fields)["image"]

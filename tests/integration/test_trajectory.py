@@ -121,7 +121,6 @@ def test_the_logged_create_makes_the_same_sandbox_after_its_names_have_moved(ser
     again = server.create(**entry["request"])
     assert again.output("echo $A $PWD $(< /opt/version)") == "b /tmp 1\n"
     assert again.created["memory_limit_mb"] == 99
-    server.delete("/v1/images", name="moving").expect(204)
 
 
 def test_a_command_is_logged_as_it_was_sent_and_answered(sandbox):
