@@ -52,7 +52,7 @@ fuzz:
 sdk: $(VENV)/.sdk
 
 tools: $(VENV)/.tools
-	@scripts/install-packages build test
+	@scripts/install-packages build vm test
 	@scripts/install-seaweedfs
 
 $(VENV)/.sdk: sdk/python/pyproject.toml
