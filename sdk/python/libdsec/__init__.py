@@ -21,7 +21,9 @@ from .answers import (
     WarmResult,
 )
 from .arguments import CommandOptions, DSecContainerRunArgs, ProcessOptions
+from .backends import DSecFullVMRunArgs, DSecMicroVMRunArgs
 from .client import DSecClient
+from .devices import ConsoleOutput
 from .errors import (
     DSecError,
     DSecWarning,
@@ -45,9 +47,12 @@ __all__ = [
     "Checkpoint",
     "CommandOptions",
     "CommandResult",
+    "ConsoleOutput",
     "DSecClient",
     "DSecContainerRunArgs",
     "DSecError",
+    "DSecFullVMRunArgs",
+    "DSecMicroVMRunArgs",
     "DSecWarning",
     "Forks",
     "GcResult",

@@ -74,6 +74,9 @@ class SandboxInfo(Answer):
     state: str
     stop_reason: str | None = None
     backend: str = ""
+    isolation: str = ""
+    emulated: bool | None = None
+    agent: bool = True
     image: str = ""
     image_digest: str = ""
     layer_digests: list[str] = field(default_factory=list)

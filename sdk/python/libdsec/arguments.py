@@ -27,6 +27,8 @@ class DSecContainerRunArgs:
     job: str | None = None
     labels: Mapping[str, str] | None = None
     key: str | None = None
+    backend: str | None = None
+    isolation: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         body = to_json({field.name: getattr(self, field.name) for field in fields(self)})

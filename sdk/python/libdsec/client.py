@@ -13,6 +13,7 @@ from typing import Literal, TypeVar, overload
 
 from .answers import SandboxInfo
 from .arguments import DSecContainerRunArgs, create_body
+from .backends import body_for, with_fields
 from .burst import map_tasks
 from .create import Creation
 from .endpoint import find_endpoint
@@ -23,7 +24,7 @@ from .pool import current_pool
 from .retry import Retry
 from .rollout import RolloutBlock
 from .sandbox import Sandbox
-from .transport import Request, Transport, segment
+from .transport import Json, Request, Transport, segment
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,9 +74,31 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls):
     async def run_container(
         self, args: DSecContainerRunArgs | str, timeout: float = 120
     ) -> Sandbox:
-        """Creates a sandbox from `args` or an image's name, waiting up to `timeout` for room."""
-        info = await Creation(self._transport, create_body(args), timeout).run()
-        return Sandbox(self._transport, info)
+        """Creates a container from `args` or an image's name, waiting up to `timeout` for room."""
+        return await self._create(body_for("container", args), timeout)
+
+    async def run_microvm(self, args: DSecContainerRunArgs | str, timeout: float = 600) -> Sandbox:
+        """As `run_container`, under a kernel of its own. It takes `DSecMicroVMRunArgs` too."""
+        return await self._create(body_for("microvm", args), timeout)
+
+    async def run_fullvm(self, args: DSecContainerRunArgs | str, timeout: float = 600) -> Sandbox:
+        """As `run_container`, from an imported disk. It takes `DSecFullVMRunArgs` too."""
+        return await self._create(body_for("fullvm", args), timeout)
+
+    async def run_sandbox(
+        self,
+        args: DSecContainerRunArgs | str,
+        timeout: float = 600,
+        *,
+        backend: str | None = None,
+        isolation: str | None = None,
+    ) -> Sandbox:
+        """Creates whichever is asked for. `isolation` is process, kernel or machine."""
+        body = with_fields(create_body(args), backend=backend, isolation=isolation)
+        return await self._create(body, timeout)
+
+    async def _create(self, body: Json, timeout: float) -> Sandbox:
+        return Sandbox(self._transport, await Creation(self._transport, body, timeout).run())
 
     def rollout(
         self,
@@ -84,6 +107,8 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls):
         *,
         job: str | None = None,
         timeout: float = 120,
+        backend: str | None = None,
+        isolation: str | None = None,
     ) -> RolloutBlock:
         """For `async with`: the sandbox that `key` names, with steps that a rerun replays.
 
@@ -92,9 +117,7 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls):
         body = create_body(args)
         if not isinstance(key, str) or not key:
             raise ValueError("a rollout needs a key: a text, one for each sample and attempt")
-        for name, value in (("key", key), ("job", job)):
-            if value is not None and body.setdefault(name, value) != value:
-                raise ValueError(f"the {name} is {value!r}, but args has {body[name]!r}")
+        body = with_fields(body, key=key, job=job, backend=backend, isolation=isolation)
         return RolloutBlock(self._transport, body, timeout, self._trainers)
 
     async def get_sandbox(self, sandbox_id: str) -> Sandbox:

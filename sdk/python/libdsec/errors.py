@@ -67,6 +67,8 @@ class RolloutEnded(PlatformError):
 
 
 _SPECIFIC = {"step_diverged": StepDiverged, "superseded": Superseded}
+# The stops that a sandbox brings on itself.
+_OWN_DOING = ("disk_limit", "guest_halted", "guest_unresponsive")
 
 
 def error_from(
@@ -89,7 +91,7 @@ def error_from(
 
 def ended_from(error: DSecError) -> RolloutEnded | None:
     """What a rollout raises for `error`, if that is of a stop which its policy did not cause."""
-    if error.code != "sandbox_stopped" or error.stop_reason == "disk_limit":
+    if error.code != "sandbox_stopped" or error.stop_reason in _OWN_DOING:
         return None
     return RolloutEnded(
         error.code,

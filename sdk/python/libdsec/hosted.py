@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from .answers import Answer, CommandResult, Job
 from .arguments import DSecContainerRunArgs, create_body, list_of, to_json
+from .backends import with_fields
 from .errors import DSecError, RequestError, ended_from, error_from
 from .jobs import job_path
 from .transport import Json, Request, Transport, segment
@@ -85,16 +86,21 @@ class HostedCalls:
         timeout_s: float | None = None,
         keep_sandbox: bool = False,
         ship_module: bool = True,
+        backend: str | None = None,
+        isolation: str | None = None,
     ) -> HostedRollout:
         """Has dsec run a program in `worker`, to act on `sandbox`. The same key gives the same one.
 
-        With `ship_module`, the program can import `dsec_worker`.
+        With `ship_module`, the program can import `dsec_worker`. `backend` and `isolation` are
+        those of `sandbox`.
         """
         if (command is None) == (argv is None):
             raise TypeError("submit takes either command or argv")
         fields = {
             "key": key,
-            "sandbox": _member_body(sandbox, job),
+            "sandbox": with_fields(
+                _member_body(sandbox, job), backend=backend, isolation=isolation
+            ),
             "worker": _member_body(worker, job),
             "command": command,
             "argv": None if argv is None else list_of(argv, "argv"),

@@ -13,6 +13,7 @@ from . import transfer
 from .answers import Checkpoint, ProcessInfo, SandboxInfo
 from .arguments import ProcessOptions, to_json
 from .create import Creation
+from .devices import ConsoleOutput, seen_or_timeout
 from .errors import DSecError
 from .journal import EpochTransport, Journal, Memo
 from .numbered import numbered, take_step
@@ -119,6 +120,11 @@ class Rollout(Sandbox):
     snapshot = numbered(Sandbox.snapshot)
     checkpoint = numbered(Sandbox.checkpoint)
     rollback = numbered(Sandbox.rollback)
+    write_console = numbered(Sandbox.write_console)
+    screenshot = numbered(Sandbox.screenshot)
+    type_text = numbered(Sandbox.type_text)
+    press_keys = numbered(Sandbox.press_keys)
+    mouse = numbered(Sandbox.mouse)
 
     def upload_folder(
         self, local: LocalPath, path: str, *, user: str | None = None, step: str | None = None
@@ -217,6 +223,18 @@ class Rollout(Sandbox):
     def delete_checkpoint(self, name: str) -> Coroutine[Any, Any, None]:
         delete = super().delete_checkpoint
         return self._journal.observe("delete_checkpoint", name, lambda: delete(name)).done()
+
+    def read_console(self, offset: int = 0) -> Coroutine[Any, Any, ConsoleOutput]:
+        seen = self._journal.observe("console", offset, lambda: self._fetch_console(offset))
+        return seen.then(ConsoleOutput.from_json)
+
+    def wait_for_console(
+        self, text: str, *, offset: int = 0, timeout_s: float = 120
+    ) -> Coroutine[Any, Any, ConsoleOutput]:
+        seen = self._journal.observe(
+            "console_wait", [text, offset], lambda: self._watch_console(text, offset, timeout_s)
+        )
+        return seen.then(seen_or_timeout)
 
     def pause(self) -> Coroutine[Any, Any, SandboxInfo]:
         return self._change_state("pause", super().pause)

@@ -14,6 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from . import transfer
 from .answers import Checkpoint, CommandResult, ProcessInfo, SandboxInfo, Snapshot
 from .arguments import CommandOptions, ProcessOptions, list_of, to_json
+from .devices import DeviceCalls
 from .errors import DSecError
 from .images import SILENT_WORK_S
 from .paused import call_through_pauses
@@ -37,7 +38,7 @@ PAUSE_WORK_S = 600
 
 
 class Forks(list[S]):
-    """The copies of a sandbox. `carried` says what they got: "files", and no processes."""
+    """The copies of a sandbox. `carried` is "files", or a VM's "memory", with its processes."""
 
     def __init__(self, copies: Iterable[S], carried: str, replayed: bool) -> None:
         super().__init__(copies)
@@ -45,7 +46,7 @@ class Forks(list[S]):
         self.replayed = replayed
 
 
-class Sandbox:
+class Sandbox(DeviceCalls):
     """Leaving its `async with` block stops it, whatever the reason. Dropping it does not."""
 
     def __init__(self, transport: Transport, info: SandboxInfo) -> None:
@@ -122,7 +123,10 @@ class Sandbox:
         await self._transport.call(Request("DELETE", f"{self._path}/checkpoints/{segment(name)}"))
 
     async def rollback(self, name: str, *, step: str | None = None) -> SandboxInfo:
-        """Puts its files back as the checkpoint has them. Its processes and shells end."""
+        """Puts its files back as the checkpoint has them. A VM gets its memory back too.
+
+        A container's processes and shells end.
+        """
         body = {"checkpoint": name, "step": step or new_token()}
         request = Request("POST", f"{self._path}/rollback", body=body, work_s=SILENT_WORK_S)
         return await self._update(request)

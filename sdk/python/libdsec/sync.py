@@ -146,6 +146,13 @@ class SyncSandbox(_Twin[Sandbox]):
     stream_file = _iterating(Sandbox.stream_file)
     download_file = _blocking(Sandbox.download_file)
     download_folder = _blocking(Sandbox.download_folder)
+    read_console = _blocking(Sandbox.read_console)
+    wait_for_console = _blocking(Sandbox.wait_for_console)
+    write_console = _blocking(Sandbox.write_console)
+    screenshot = _blocking(Sandbox.screenshot)
+    type_text = _blocking(Sandbox.type_text)
+    press_keys = _blocking(Sandbox.press_keys)
+    mouse = _blocking(Sandbox.mouse)
 
     def fork(
         self: Box,
@@ -254,6 +261,9 @@ class SyncDSecClient(_Twin[DSecClient]):
     open = _blocking(DSecClient.open)
     close = _blocking(DSecClient.close)
     run_container = _converting(DSecClient.run_container, SyncSandbox)
+    run_microvm = _converting(DSecClient.run_microvm, SyncSandbox)
+    run_fullvm = _converting(DSecClient.run_fullvm, SyncSandbox)
+    run_sandbox = _converting(DSecClient.run_sandbox, SyncSandbox)
     get_sandbox = _converting(DSecClient.get_sandbox, SyncSandbox)
     list_sandboxes = _converting(DSecClient.list_sandboxes, _each(SyncSandbox))
     rollout = _wrapping(DSecClient.rollout, SyncRolloutBlock)
