@@ -1,11 +1,8 @@
 #include "agent/container/setup.h"
 
-#include <net/if.h>
 #include <sched.h>
 #include <sys/fsuid.h>
-#include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <map>
@@ -14,7 +11,7 @@
 #include "agent/container/jailer.h"
 #include "agent/protocol/startup.h"
 #include "agent/runtime/agent.h"
-#include "agent/runtime/identity.h"
+#include "agent/runtime/furnishing.h"
 #include "os/file.h"
 #include "os/mount.h"
 #include "os/process.h"
@@ -28,8 +25,7 @@ struct Container {
   std::map<std::string, Fd> mounts;  // By target, so a folder comes before what is in it.
   std::vector<Fd> passed;
   User user;
-  Fd meminfo;
-  Fd shell_folder;
+  PrivateFiles files;
 };
 
 struct Step {
@@ -54,16 +50,6 @@ Result<> make_namespaces(Container&) {
   DSEC_SYS(setsid(), "start a session");
   // Seccomp cannot see the flags of clone3, so this is what forbids further user namespaces.
   return write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
-}
-
-Result<> start_loopback(Container&) {
-  DSEC_TRY(handle, own_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
-  ifreq request{};
-  std::memcpy(request.ifr_name, "lo", 3);
-  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
-  DSEC_SYS(ioctl(handle.get(), SIOCSIFFLAGS, &request), "bring up lo");
-  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", "0 65535"));
-  return write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
 }
 
 Result<> mount_stage(Container&) {
@@ -97,20 +83,12 @@ Result<> bound_commands(Container&) { return bound_capabilities(kRootCapabilitie
 constexpr Step kBlankSetup[] = {
     {"take root's file owner", own_files_as_root},
     {"make namespaces", make_namespaces},
-    {"start loopback", start_loopback},
+    {"start loopback", [](Container&) { return start_loopback(); }},
     {"mount /dev, /sys and /proc", mount_stage},
     {"mask /proc", mask_proc},
     {"leave the template", leave_template},
     {"bound capabilities", bound_commands},
 };
-
-Result<Fd> cover_file(const std::string& target, const std::string& name, std::string_view text) {
-  DSEC_TRY(file, open_at(AT_FDCWD, name, O_RDWR | O_CREAT, 0444));
-  DSEC_CHECK(write_all(file.get(), text));
-  DSEC_CHECK(bind_mount(name, target));
-  DSEC_CHECK(make_read_only(target));
-  return std::move(file);
-}
 
 Result<> replace_dev(Container& container) {
   const auto dev = container.mounts.extract("/dev");
@@ -122,19 +100,9 @@ Result<> replace_dev(Container& container) {
   return attach_mount(terminals.get(), AT_FDCWD, "/dev/pts");
 }
 
-// Every superblock costs every memory cgroup of the machine a little, so one tmpfs serves all.
-// It gets half the memory, so that a full /dev/shm leaves room for the command that empties it.
-Result<> mount_private_files(Container& container) {
-  const uint64_t size = container.request.memory_bytes / 2;
-  DSEC_CHECK(mount_new("tmpfs", "shm", "/private", MS_NOSUID | MS_NODEV,
-                       cat("mode=711,size=", size, ",nr_inodes=", size / 4096)));
-  DSEC_SYS(mkdir("/private/shm", 0), "make shm");
-  DSEC_SYS(chmod("/private/shm", 01777), "open up shm");
-  DSEC_CHECK(bind_mount("/private/shm", "/dev/shm"));
-  DSEC_TRY(shells, ensure_directory(AT_FDCWD, "/private/shells", 0711));
-  DSEC_TRY(meminfo, cover_file("/proc/meminfo", "/private/meminfo", ""));
-  container.shell_folder = std::move(shells);
-  container.meminfo = std::move(meminfo);
+Result<> add_private_files(Container& container) {
+  DSEC_TRY(files, mount_private_files(container.request.memory_bytes));
+  container.files = std::move(files);
   return {};
 }
 
@@ -184,30 +152,19 @@ Result<> attach_carried(Container& container) {
   return {};
 }
 
-Result<> complete_image(Container& container) {
-  if (mkdir("/tmp", 0) == 0) {
-    DSEC_SYS(chmod("/tmp", 01777), "open up /tmp");
-  }
-  DSEC_TRY(user, find_user(container.request.user));
-  container.user = user;
-  const std::string& workdir = container.request.workdir;
-  if (access(workdir.c_str(), F_OK) < 0 && make_directories(AT_FDCWD, workdir, 0755)) {
-    DSEC_SYS(chown(workdir.c_str(), user.uid, user.gid), "give away ", workdir);
-  }
-  if (!open_at(AT_FDCWD, workdir, O_PATH | O_DIRECTORY)) {
-    return fail(Code::invalid_request, "workdir ", quote(workdir),
-                " is not a folder and cannot be made; choose another");
-  }
+Result<> settle_in(Container& container) {
+  DSEC_TRY(user, complete_image(container.request.user, container.request.workdir));
+  container.user = std::move(user);
   return {};
 }
 
 constexpr Step kActivation[] = {
     {"replace /dev", replace_dev},
-    {"mount private files", mount_private_files},
+    {"mount private files", add_private_files},
     {"choose CPUs", choose_cpus},
     {"enter the root", enter_root},
     {"attach the host's files", attach_carried},
-    {"complete the image", complete_image},
+    {"complete the image", settle_in},
 };
 
 Result<> run_steps(std::span<const Step> steps, Container& container) {
@@ -260,8 +217,8 @@ Surroundings surroundings_of(Container& container) {
       .oom_counter = std::move(fds[protocol::kOomCounter]),
       .memory_stat = std::move(fds[protocol::kMemoryStat]),
       .pids_current = std::move(fds[protocol::kPidsCurrent]),
-      .meminfo = std::move(container.meminfo),
-      .shell_folder = std::move(container.shell_folder),
+      .meminfo = std::move(container.files.meminfo),
+      .shell_folder = std::move(container.files.shell_folder),
   };
   for (size_t index = protocol::kActivateFdCount; index < fds.size(); ++index) {
     surroundings.v1_tasks.push_back(std::move(fds[index]));

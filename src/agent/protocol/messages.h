@@ -35,7 +35,8 @@ enum class Type : uint8_t {
   transfer,
   limit_writes,
   hold,
-  // 128 and up belong to a backend's own start-up.
+  set_env,
+  // 64 and up belong to guest.h, and 128 and up to a backend's own start-up.
 };
 
 enum class Outcome : uint8_t { exited, signaled, timed_out, out_of_memory };
@@ -213,6 +214,13 @@ struct Hold {
   static constexpr Type kType = Type::hold;
   bool held = false;
   DSEC_WIRE(held)
+};
+
+// Replaces the environment that commands start from. Answered with Done.
+struct SetEnv {
+  static constexpr Type kType = Type::set_env;
+  std::vector<std::string> env;
+  DSEC_WIRE(env)
 };
 
 // The expected answer, or the error that a Failed in its place carries.

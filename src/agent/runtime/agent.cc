@@ -148,6 +148,8 @@ class Agent {
         return limit_writes(frame, peer);
       case Type::hold:
         return hold(frame, peer);
+      case Type::set_env:
+        return set_env(frame, peer);
       default:
         return fail(Code::unsupported, "this sandbox is older than that request; make a new one");
     }
@@ -268,6 +270,13 @@ class Agent {
   static Result<> hold(const wire::Frame& frame, const Peer& peer) {
     DSEC_TRY(request, wire::decode<protocol::Hold>(frame));
     WorkClock::hold(request.held);
+    peer->send(protocol::Done{});
+    return {};
+  }
+
+  Result<> set_env(const wire::Frame& frame, const Peer& peer) {
+    DSEC_TRY(request, wire::decode<protocol::SetEnv>(frame));
+    surroundings_.env = std::move(request.env);
     peer->send(protocol::Done{});
     return {};
   }

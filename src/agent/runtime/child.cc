@@ -73,7 +73,7 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  return become(launch.user);
+  return become(launch.user, workload.surroundings().owns_kernel);
 }
 
 // This may run in the agent's own memory, so only a failure of the platform allocates.

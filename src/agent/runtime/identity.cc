@@ -120,13 +120,13 @@ Result<User> find_user(std::string_view spec) {
   return resolve_user(spec, read_table("/etc/passwd"), read_table("/etc/group"));
 }
 
-Result<> become(const User& user) {
+Result<> become(const User& user, bool owns_kernel) {
   DSEC_SYS(setgroups(user.groups.size(), user.groups.data()), "set groups");
   DSEC_SYS(setresgid(user.gid, user.gid, user.gid), "set the group");
   DSEC_SYS(setresuid(user.uid, user.uid, user.uid), "set the user");
   prctl(PR_SET_DUMPABLE, 0);  // A change of user sets it to fs.suid_dumpable.
-  // The agent's id is not root's, so the kernel dropped nothing by itself.
-  return set_capabilities(user.uid == 0 ? kRootCapabilities : 0);
+  // In a container the agent's id is not root's, so the kernel dropped nothing by itself.
+  return owns_kernel ? ok() : set_capabilities(user.uid == 0 ? kRootCapabilities : 0);
 }
 
 }  // namespace dsec::agent

@@ -34,6 +34,6 @@ Result<User> resolve_user(std::string_view spec, std::string_view passwd, std::s
 Result<User> find_user(std::string_view spec);
 
 // For a forked child.
-Result<> become(const User& user);
+Result<> become(const User& user, bool owns_kernel = false);
 
 }  // namespace dsec::agent

@@ -17,6 +17,7 @@ struct Surroundings {
   uint64_t memory_bytes = 0;
   uint64_t disk_bytes = 0;
   uint32_t pids = 0;
+  bool owns_kernel = false;  // In a VM, root keeps every capability.
 
   Fd listener;
   Fd work_cgroup;  // A v2 directory, in which the agent makes leaves.

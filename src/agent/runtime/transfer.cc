@@ -141,7 +141,7 @@ Result<> help(const protocol::Transfer& request, const User& user, int socket,
   DSEC_CHECK(workload.confine());
   // Nothing of the agent's is left for a planted link to /proc/self/fd to reach.
   close_others({&socket, 1});
-  DSEC_CHECK(become(user));
+  DSEC_CHECK(become(user, workload.surroundings().owns_kernel));
   const std::string path = absolute_path(request.path, workload.surroundings());
   return move_content(request, path, socket);
 }

@@ -61,6 +61,10 @@ Result<Leaf> Workload::take_leaf() {
   Leaf leaf;
   leaf.name_ = cat(++leaves_made_);
   DSEC_TRY(directory, ensure_directory(surroundings_.work_cgroup.get(), leaf.name_, 0700));
+  if (surroundings_.owns_kernel) {
+    // RLIMIT_NPROC does not bind a true root.
+    std::ignore = write_setting(directory.get(), "pids.max", cat(surroundings_.pids));
+  }
   leaf.cpu_stat_ = open_at(directory.get(), "cpu.stat", O_RDONLY).value_or(Fd());
   leaf.cpu_pressure_ = open_at(directory.get(), "cpu.pressure", O_RDONLY).value_or(Fd());
   leaf.directory_ = std::move(directory);
@@ -113,7 +117,9 @@ Result<> Workload::confine() const {
   for (const Fd& tasks : surroundings_.v1_tasks) {
     DSEC_SYS(write(tasks.get(), "0", 1), "join a cgroup");
   }
-  DSEC_SYS(unshare(CLONE_NEWCGROUP), "make a cgroup namespace");
+  if (!surroundings_.owns_kernel) {
+    DSEC_SYS(unshare(CLONE_NEWCGROUP), "make a cgroup namespace");
+  }
   const uint64_t disk = surroundings_.disk_bytes;
   DSEC_CHECK(lower_limit(RLIMIT_FSIZE, writes_blocked_ ? 0 : disk, disk));
   return lower_limit(RLIMIT_NPROC, process_allowance_, process_allowance_);
@@ -143,6 +149,9 @@ void Workload::block_writes(bool blocked) {
 }
 
 void Workload::refresh_meminfo() const {
+  if (!surroundings_.meminfo) {
+    return;
+  }
   const std::string text =
       render_meminfo(surroundings_.memory_bytes, reread(surroundings_.memory_stat.get()));
   std::ignore = pwrite(surroundings_.meminfo.get(), text.data(), text.size(), 0);

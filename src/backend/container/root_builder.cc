@@ -9,6 +9,7 @@
 #include <thread>
 #include <unordered_set>
 
+#include "agent/runtime/furnishing.h"
 #include "os/file.h"
 #include "os/mount.h"
 #include "os/process.h"
@@ -16,30 +17,9 @@
 namespace dsec::container {
 namespace {
 
-// The layer above every image: places to mount on, and the names of this machine.
 const std::string kSkeleton = "containers/skeleton-1";
 
 thread_local std::string scratch;
-
-Result<> make_skeleton(const std::string& state_directory) {
-  const std::string root = cat(state_directory, "/", kSkeleton);
-  for (const char* folder : {"proc", "dev", "sys", "etc"}) {
-    DSEC_CHECK(make_directories(AT_FDCWD, cat(root, "/", folder), 0755));
-  }
-  const std::pair<const char*, std::string> files[] = {
-      {"hostname", cat(protocol::kHostName, "\n")},
-      {"hosts", cat("127.0.0.1\tlocalhost\n127.0.1.1\t", protocol::kHostName,
-                    "\n::1\tlocalhost ip6-localhost ip6-loopback\n")},
-      {"resolv.conf", ""},
-  };
-  for (const auto& [name, text] : files) {
-    const std::string path = cat(root, "/etc/", name);
-    if (access(path.c_str(), F_OK) < 0) {
-      DSEC_CHECK(replace_file(AT_FDCWD, path, text, 0644));
-    }
-  }
-  return {};
-}
 
 bool same_file(const std::string& left, const std::string& right) {
   struct stat first{};
@@ -111,7 +91,7 @@ Result<std::unique_ptr<RootBuilder>> RootBuilder::open(const std::string& state_
                                                        const CgroupTree& cgroups,
                                                        const AgentBinary& agent,
                                                        bool loop_devices) {
-  DSEC_CHECK(make_skeleton(state_directory));
+  DSEC_CHECK(agent::make_skeleton(cat(state_directory, "/", kSkeleton)));
   auto builder = std::make_unique<RootBuilder>();
   builder->loop_devices_ = loop_devices;
   builder->mount_namespace_ = find_keeper(state_directory, cgroups);
