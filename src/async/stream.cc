@@ -46,6 +46,8 @@ Stream::~Stream() = default;
 
 int Stream::fd() const { return state_->descriptor.native_handle(); }
 
+void Stream::cancel() { state_->descriptor.cancel(); }
+
 Task<Result<>> Stream::wait_readable(Deadline deadline) {
   return state_->wait(Descriptor::wait_read, deadline);
 }

@@ -27,6 +27,9 @@ class Stream {
   // Call it only after a read or an accept has given EAGAIN.
   Task<Result<>> wait_readable(Deadline deadline);
 
+  // Makes the waits in progress return early.
+  void cancel();
+
   int fd() const;
 
  private:

@@ -36,6 +36,21 @@ struct KeptLayers {
   std::set<std::string> staying;
 };
 
+enum class BackendKind : uint8_t { container, microvm, fullvm };
+enum class Firmware : uint8_t { automatic, bios, uefi };
+
+struct MachineOptions {
+  bool dax = false;
+  Firmware firmware = Firmware::automatic;
+  bool no_agent = false;
+};
+
+// What Machine::save wrote.
+struct SavedMachine {
+  int folder = -1;
+  std::string path;
+};
+
 struct InstanceSpec {
   std::vector<std::string> layers;   // The names of attached ones, the lowest first.
   std::vector<std::string> changes;  // Likewise. They go above all that the backend adds.
@@ -44,6 +59,11 @@ struct InstanceSpec {
   std::string user;
   Limits limits;
   Qos qos = Qos::latency;
+  // The rest are for VMs.
+  BackendKind kind = BackendKind::container;
+  MachineOptions machine;
+  std::vector<LayerFile> files;  // Of `layers`: the topmost first, and none twice.
+  SavedMachine saved;            // If there is one, the VM is a copy of it.
 };
 
 // The files of a sandbox that is standing still.
@@ -53,7 +73,9 @@ struct FrozenFiles {
   uint32_t first_id = 0;  // The host's id for the sandbox's root.
 };
 
-// One running sandbox. It holds no descriptor and no thread, and dropping it ends nothing.
+class Machine;
+
+// One running sandbox. Dropping it ends nothing. A container holds no descriptor and no thread.
 class Instance {
  public:
   virtual ~Instance() = default;
@@ -93,6 +115,9 @@ class Instance {
   // no watching.
   virtual uint64_t cpu_used_us() const = 0;
   virtual std::optional<uint64_t> measure_disk() const = 0;
+
+  // Null unless it is a VM. Then that takes the place of freeze(), thaw() and open_files().
+  virtual Machine* machine() { return nullptr; }
 };
 
 struct MemoryGauge {
@@ -118,6 +143,10 @@ class Backend {
 
   // Where a process goes that must outlive the server, and end with its sandboxes.
   virtual Result<std::vector<Fd>> open_helper_cgroups() const = 0;
+
+  // Does what takes long and many starts share. At the deadline that goes on, and the error is
+  // image_importing.
+  virtual Task<Result<>> prepare(const InstanceSpec&, Deadline) { co_return ok(); }
 
   // Gives an instance that takes commands. A failure leaves nothing behind.
   virtual Task<Result<std::shared_ptr<Instance>>> start(const InstanceSpec& spec) = 0;

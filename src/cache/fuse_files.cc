@@ -35,6 +35,13 @@ fuse_init_out settings_for(const fuse_init_in& offer) {
           .max_pages = 256};
 }
 
+// EROFS, and a guest, cache file data themselves. A VM that maps a layer asks for the page cache
+// with O_NOATIME, since each new mapping of a direct file would empty it.
+fuse_open_out open_as(uint32_t flags) {
+  const uint32_t direct = (flags & O_NOATIME) != 0 ? 0 : FOPEN_DIRECT_IO;
+  return {.open_flags = direct | FOPEN_KEEP_CACHE | FOPEN_NOFLUSH};
+}
+
 }  // namespace
 
 Result<FuseMount> mount_fuse() {
@@ -113,10 +120,7 @@ void FuseFiles::handle(const Request& request) {
       if (!shelf_.find(request.header.nodeid)) {
         return reply(unique, ENOENT);
       }
-      // EROFS caches file data itself. Only metadata is cached as this file's.
-      return reply(unique, 0,
-                   bytes_of(fuse_open_out{.open_flags =
-                                              FOPEN_DIRECT_IO | FOPEN_KEEP_CACHE | FOPEN_NOFLUSH}));
+      return reply(unique, 0, bytes_of(open_as(request.as<fuse_open_in>().flags)));
     case FUSE_RELEASE:
       shelf_.note_open(request.header.nodeid, false);
       return reply(unique, 0);

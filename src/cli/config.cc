@@ -23,6 +23,20 @@ Setter text(std::string& target) {
   };
 }
 
+Setter path(std::string& target) {
+  return [&target](const toml::node& node) -> std::string {
+    return text(target)(node).empty() && target.starts_with('/') ? ""
+                                                                 : "an absolute path in quotes";
+  };
+}
+
+Setter word(std::string& target, std::string_view words) {
+  return [&target, words](const toml::node& node) -> std::string {
+    target = node.value_exact<std::string>().value_or("");
+    return std::ranges::count(split(words, ' '), target) > 0 ? "" : cat("one of: ", words);
+  };
+}
+
 Setter texts(std::vector<std::string>& target) {
   return [&target](const toml::node& node) -> std::string {
     const toml::array* list = node.as_array();
@@ -95,6 +109,12 @@ Keys keys_of(Config& config) {
       {"history.max_sandbox_mb",
        number<uint64_t>(config.node.history.max_sandbox_bytes, {1, 1e6}, kMiB)},
       {"history.max_file_mb", number<uint64_t>(config.node.history.max_file_bytes, {0, 1e6}, kMiB)},
+      {"vm.qemu", path(config.vm.qemu.program)},
+      {"vm.uefi_firmware", path(config.vm.qemu.uefi_firmware)},
+      {"vm.kernel", path(config.vm.kernel)},
+      {"vm.accelerator", word(config.vm.accelerator, "auto kvm emulate")},
+      {"vm.boot_timeout_s", number<double>(config.vm.boot_timeout_s, {1, 86400})},
+      {"vm.template_mb", number<uint64_t>(config.vm.template_bytes, {0, 1e9}, kMiB)},
       {"container.cgroup_parent", text(container.cgroup_parent)},
       {"container.id_base", number<uint32_t>(container.id_base, {100'000, kLastIdBase})},
       {"container.loop_devices", flag(container.loop_devices)},

@@ -1,7 +1,7 @@
 // The server's settings: defaults, then the TOML file, then flags.
 #pragma once
 
-#include "backend/container/container_backend.h"
+#include "backend/vm/vm_backend.h"
 #include "cli/server_commands.h"
 #include "node/node.h"
 
@@ -11,6 +11,7 @@ struct Config {
   std::string listen = "127.0.0.1:7420";
   NodeOptions node{.state_directory = "/var/lib/dsec"};
   ContainerOptions container;
+  VmOptions vm;
   StoreAddress store;  // As written; load_config puts it in `node`.
 };
 

@@ -39,6 +39,8 @@ int doctor(const ServeOptions& options) {
   checks.push_back(check_program("mmdebstrap", "building the base image"));
   checks.push_back(check_program("buildah", "\"dsec image build\""));
   checks.push_back(check_fuse(config->node.store.has_value()));
+  std::ranges::move(check_vm_support(config->node.state_directory, config->vm),
+                    std::back_inserter(checks));
 
   constexpr const char* kVerdicts[] = {"ok", "warning", "FAILED"};
   bool usable = true;

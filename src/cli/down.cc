@@ -40,6 +40,7 @@ Result<> shut_down(const ServeOptions& options) {
   // A damaged database must not keep processes and mounts alive.
   const auto count = Node::record_shutdown(directory);
   DSEC_CHECK(shut_down_containers(config.container));
+  DSEC_CHECK(remove_vms(directory));
   DSEC_CHECK(count);
   std::printf("Down. Sandboxes ended: %zu.\n", *count);
   return {};

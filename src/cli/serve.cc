@@ -105,7 +105,8 @@ Result<> run_server(const ServeOptions& options) {
   DSEC_TRY(server, http::Server::listen(config.listen));
   DSEC_TRY(api_key, load_api_key(directory));
   config.node.api_key = api_key;
-  DSEC_TRY(backend, open_container_backend(config.container));
+  DSEC_TRY(containers, open_container_backend(config.container));
+  DSEC_TRY(backend, add_vm_backends(std::move(containers), directory, config.vm));
   DSEC_TRY(node, Node::open(config.node, *backend));
 
   spawn(server->serve(api::make_handlers(*node, api_key)));

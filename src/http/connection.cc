@@ -1,5 +1,6 @@
 #include "http/connection.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -250,6 +251,16 @@ Task<Result<>> Connection::finish() {
     co_return ok();
   }
   co_return co_await send(kLastChunk);
+}
+
+Task<Result<Fd>> Connection::switch_protocols(std::string_view name) {
+  DSEC_CO_TRY(socket, own_fd(fcntl(stream_.fd(), F_DUPFD_CLOEXEC, 0), "take the connection"));
+  progress_.answer = Answer::complete;
+  progress_.keep_alive = false;
+  const std::string head =
+      cat("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ", name, "\r\n\r\n");
+  DSEC_CO_CHECK(co_await send(head));
+  co_return std::move(socket);
 }
 
 // Closing with unread input sends a reset, which can destroy the answer on its way.

@@ -34,6 +34,7 @@ class Connection final : public Exchange {
   Task<Result<>> begin(const Head& head) override;
   Task<Result<>> write(std::string_view bytes) override;
   Task<Result<>> finish() override;
+  Task<Result<Fd>> switch_protocols(std::string_view name) override;
 
  private:
   enum class Answer : uint8_t { none, streaming, complete, broken };

@@ -48,6 +48,10 @@ class Exchange {
   virtual Task<Result<>> begin(const Head& head) = 0;
   virtual Task<Result<>> write(std::string_view bytes) = 0;
   virtual Task<Result<>> finish() = 0;
+
+  // Answers 101, and gives the connection, which ends when the handler returns. It is for
+  // protocols in which the server speaks first.
+  virtual Task<Result<Fd>> switch_protocols(std::string_view name) = 0;
 };
 
 struct Handlers {

@@ -2,6 +2,7 @@
 
 #include "image/base_image.h"
 #include "image/decompress.h"
+#include "image/disk_image.h"
 #include "image/folder_reader.h"
 #include "image/layer_builder.h"
 #include "image/placed_entries.h"
@@ -97,6 +98,11 @@ class Converter {
       return builder_.add_layer(entries, Whiteouts::plain_names);
     }
     DSEC_TRY(tar, open_slice(AT_FDCWD, source.location));
+    DSEC_TRY(was_disk, add_disk_layer(tar.file.get(), tar.size, builder_, meter_));
+    if (was_disk) {
+      image_.env = {std::string(kDiskMark)};
+      return {};
+    }
     meter_.begin("examining the archive", tar.size);
     DSEC_TRY(saved, is_saved_image(tar, meter_));
     return saved ? read_archive(source) : read_root_tar(tar);

@@ -15,6 +15,20 @@ class SandboxFile {
   // What is read through the merged root may come from a store, and fail with it.
   enum class Side { upper, merged };
 
+  // Where a file is: under a folder of the host's, or in a guest.
+  class Source {
+   public:
+    virtual ~Source() = default;
+    virtual Result<std::optional<SandboxFile>> find(const std::string& path) const = 0;
+    virtual Result<std::vector<std::string>> list(Budget& budget) const = 0;
+    virtual Result<std::string> target() const = 0;
+    virtual Result<Xattrs> xattrs() const = 0;
+    virtual Result<std::unique_ptr<FileContent>> open(Meter& meter) const = 0;
+  };
+
+  SandboxFile(std::unique_ptr<Source> source, Side side, const struct stat& status)
+      : source_(std::move(source)), side_(side), status_(status) {}
+
   static Result<SandboxFile> root(int folder, Side side);
 
   // Nothing if the relative path is absent, passes through a link, or leads into another mount.
@@ -30,14 +44,11 @@ class SandboxFile {
   Result<Placement> copy_to(ErofsWriter& writer, Meter& meter) const;
 
  private:
-  SandboxFile(Fd handle, Side side) : handle_(std::move(handle)), side_(side) {}
-
-  static Result<SandboxFile> hold(Fd handle, Side side);
-  Result<Fd> open_for_reading() const;
-
-  Fd handle_;
+  std::unique_ptr<Source> source_;
   Side side_;
-  struct stat status_{};
+  struct stat status_;
 };
+
+using OpenRoot = std::function<Result<SandboxFile>(SandboxFile::Side)>;
 
 }  // namespace dsec::image

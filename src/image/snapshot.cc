@@ -273,8 +273,11 @@ Result<Layer> pack_changes(const Changes& changes, const Omissions& omissions,
                            const OpenLayer& open, int scratch, Meter& meter,
                            std::vector<std::string>* unmatched) {
   meter.begin("packing the changes");
-  DSEC_TRY(upper, SandboxFile::root(changes.upper, Side::upper));
-  DSEC_TRY(merged, SandboxFile::root(changes.merged, Side::merged));
+  const auto open_root = [&](int folder, Side side) {
+    return changes.open_root ? changes.open_root(side) : SandboxFile::root(folder, side);
+  };
+  DSEC_TRY(upper, open_root(changes.upper, Side::upper));
+  DSEC_TRY(merged, open_root(changes.merged, Side::merged));
   DSEC_TRY(rules, OmissionRules::make(omissions, merged));
   std::vector<Layer> layers = changes.below;
   if (changes.folders) {

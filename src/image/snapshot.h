@@ -2,7 +2,7 @@
 #pragma once
 
 #include "image/layer_bytes.h"
-#include "image/meter.h"
+#include "image/sandbox_file.h"
 
 namespace dsec::image {
 
@@ -16,6 +16,7 @@ struct Changes {
   std::optional<Layer> folders;
   // How many of the topmost of `below` are earlier changes, to be taken in under the same rules.
   size_t taken_in = 0;
+  OpenRoot open_root;  // In place of the two descriptors, for a VM.
 };
 
 // A path with no wildcard is left out whole, even if a lower layer brought it. Of the others, the

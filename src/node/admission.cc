@@ -91,19 +91,23 @@ Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
   }
   DSEC_CO_CHECK(co_await room_.pass(lack_of_room, deadline, abandoned));
   occupy(request_bytes);
+  const auto turn = co_await take_turn(deadline, &abandoned);
+  if (!turn) {
+    release(request_bytes);
+  }
+  co_return turn;
+}
 
-  // This wait ends as fast as the node can work, so wait_s does not cut it short.
+// This wait ends as fast as the node can work, so wait_s does not cut it short.
+Task<Result<>> Admission::take_turn(Deadline deadline, const Abandoned* abandoned) {
   const Gate::Obstacle backlog = [&]() -> std::string {
     const bool behind = starting_ >= backend_.parallelism() || tearing_down_ >= kMostTearingDown;
     return behind ? "it is behind with starts and teardowns" : "";
   };
-  const auto turn = co_await turn_.pass(backlog, std::max(deadline, after(10min)), abandoned);
-  if (turn) {
-    ++starting_;
-  } else {
-    release(request_bytes);
-  }
-  co_return turn;
+  const Abandoned left = [&] { return abandoned != nullptr && (*abandoned)(); };
+  DSEC_CO_CHECK(co_await turn_.pass(backlog, std::max(deadline, after(10min)), left));
+  ++starting_;
+  co_return ok();
 }
 
 void Admission::started() {

@@ -53,6 +53,8 @@ class Admission {
   // Waits for room, and then for a turn to start. Success must be followed by started(), and
   // some time after that by release().
   Task<Result<>> admit(uint64_t request_bytes, Deadline deadline, const Abandoned& abandoned);
+  // The turn alone, for one that has its room. Success must be followed by started().
+  Task<Result<>> take_turn(Deadline deadline = {}, const Abandoned* abandoned = nullptr);
   void started();
   // Fails if that could never be admitted.
   Result<> check_size(uint64_t request_bytes);

@@ -12,16 +12,24 @@ Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view reques
   auto socket = early ? std::move(early) : sandbox->instance->connect();
   if (!socket) {
     const int reason = socket.error().os_error;
+    if (reason == 0) {
+      co_return Failure(socket.error());
+    }
     if (reason != ECONNREFUSED && reason != ENOENT) {
       co_return fail(Code::no_capacity,
                      "the server cannot reach the sandbox now: ", std::strerror(reason),
                      "; try again");
     }
-    co_await sandboxes_.stop(sandbox, StopReason::crashed);
+    co_await sandboxes_.give_up(sandbox);
     co_return Failure(sandbox->gone());
   }
   AgentLink link(std::move(*socket), largest_answer);
-  if (auto sent = co_await link.send(request); !sent) {
+  // A paused VM reads nothing, so a pause waits for a request that does not fit the socket.
+  const unsigned weight = sandbox->machine() != nullptr && request.size() > 64 * kKiB ? 1 : 0;
+  sandbox->transfers += weight;
+  auto sent = co_await link.send(request);
+  sandbox->transfers -= weight;
+  if (!sent) {
     co_return Failure(co_await explain(sandbox, sent.error()));
   }
   co_return link;
@@ -57,17 +65,23 @@ Task<Result<wire::Frame>> Agents::receive(SandboxPtr sandbox, AgentLink& link, D
 
 Task<Error> Agents::explain(SandboxPtr sandbox, Error error) {
   if (error.os_error == 0) {
-    co_return error;
+    // Root in a guest can take from its agent whatever that needs.
+    const bool is_the_guests = sandbox->machine() != nullptr &&
+                               (error.code == Code::internal || error.code == Code::node_exhausted);
+    co_return is_the_guests
+        ? Error{Code::invalid_request, "the guest is damaged: " + error.message, error.executed}
+        : error;
   }
   if (sandbox->live()) {
     log_warning("the agent of sandbox ", sandbox->record.id, " failed: ", error.message);
-    co_await sandboxes_.stop(sandbox, StopReason::crashed);
+    co_await sandboxes_.give_up(sandbox);
   }
   co_return sandbox->gone(Executed::unknown);
 }
 
 Task<Error> Agents::explain_transfer(SandboxPtr sandbox, Deadline began, Error error) {
   if (error.os_error == 0) {
+    error = co_await explain(sandbox, error);
     co_return co_await store_.explain(sandbox, began, error);
   }
   const std::string probe = wire::encode(protocol::List{});

@@ -14,6 +14,7 @@ class Agents {
   Agents(Sandboxes& sandboxes, StoreWatch& store) : sandboxes_(sandboxes), store_(store) {}
 
   StoreWatch& store() { return store_; }
+  Sandboxes& sandboxes() { return sandboxes_; }
 
   // Connects, unless `early` already is, and sends a frame made by wire::encode.
   Task<Result<AgentLink>> open(SandboxPtr sandbox, std::string_view request,

@@ -41,6 +41,14 @@ Task<> forget_result(AgentLink link) {
   co_await link.send(request);
 }
 
+// A paused container's agent still answers.
+Task<Result<>> wake_if_vm(Steps& steps, SandboxPtr sandbox) {
+  if (sandbox->machine() == nullptr) {
+    co_return ok();
+  }
+  co_return co_await steps.wake(sandbox);
+}
+
 std::string fingerprint_of(const protocol::Run& request) {
   Sha256 hash;
   hash.update(cat("command ", request.shell.size(), " ", request.input.size(), " "));
@@ -143,7 +151,8 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
 Task<Result<StepResult>> Commands::run_step(SandboxPtr sandbox, protocol::Run& request,
                                             StepRequest& step) {
   // Connected now, so that the agent wakes while the step's intent is being logged.
-  const bool is_due = sandbox->live() && !sandbox->changing && !sandbox->replaying;
+  const bool is_due =
+      sandbox->live() && !sandbox->changing && !sandbox->replaying && sandbox->machine() == nullptr;
   Fd early = is_due ? sandbox->instance->connect().value_or(Fd()) : Fd();
   std::optional<AgentLink> link;
   step.kind = trajectory::Kind::command;
@@ -210,6 +219,9 @@ Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const proto
 // A pipeline's exit code hides what befell its first parts, so a memory kill counts whatever it is.
 Task<Result<>> Commands::check_cause(SandboxPtr sandbox, const protocol::Finished& result,
                                      Deadline began) {
+  if (sandbox->machine() != nullptr) {
+    co_return ok();  // A guest has its own memory, processes and disk, or else it ends.
+  }
   const bool failed = result.exit_code != 0;
   const bool killed = result.outcome == Outcome::out_of_memory || result.oom_kills > 0;
   const Exhaustion last = failed || killed ? backend_.last_exhaustion() : Exhaustion();
@@ -249,6 +261,7 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
 }
 
 Task<Result<std::vector<protocol::ProcessState>>> Commands::list(SandboxPtr sandbox) {
+  DSEC_CO_CHECK(co_await wake_if_vm(steps_, sandbox));
   const std::string request = wire::encode(protocol::List{});
   DSEC_CO_TRY(answer, co_await agents_.call<protocol::Processes>(sandbox, request));
   DSEC_CO_TRY(processes, vetted(answer, false));
@@ -265,9 +278,11 @@ Task<Result<>> Commands::check_ending(SandboxPtr sandbox, const protocol::Proces
 Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch request) {
   const Busy busy(sandbox);
   co_await until_settled(sandbox);
+  DSEC_CO_CHECK(co_await wake_if_vm(steps_, sandbox));
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(link, co_await agents_.open(sandbox, frame));
-  if (auto found = co_await link.expect<protocol::Done>(after(kAgentPatience)); !found) {
+  const auto answer = co_await agents_.receive(sandbox, link, {});
+  if (auto found = answer.and_then(AgentLink::read<protocol::Done>); !found) {
     co_return Failure(co_await agents_.explain(sandbox, found.error()));
   }
   co_return OutputStream(agents_, steps_, sandbox, std::move(link), request);

@@ -1,7 +1,13 @@
 #include "node/expiry.h"
 
+#include "backend/machine.h"
+
 namespace dsec {
 namespace {
+
+Task<> stop_quietly(Sandboxes& sandboxes, SandboxPtr sandbox, StopReason reason) {
+  co_await sandboxes.stop(sandbox, reason);
+}
 
 Task<> stop_overdue(Sandboxes& sandboxes) {
   const Deadline now = Clock::now();
@@ -14,7 +20,9 @@ Task<> stop_overdue(Sandboxes& sandboxes) {
   }
   for (const SandboxPtr& sandbox : due) {
     if (const StopReason reason = overdue(*sandbox, now, unix_ms); reason != StopReason::none) {
-      co_await sandboxes.stop(sandbox, reason);
+      auto ending = reason == StopReason::crashed ? sandboxes.give_up(sandbox)
+                                                  : stop_quietly(sandboxes, sandbox, reason);
+      co_await std::move(ending);
       co_await let_others_run();
     }
   }
@@ -24,7 +32,8 @@ Task<> stop_overdue(Sandboxes& sandboxes) {
 
 StopReason overdue(const Sandbox& sandbox, Deadline now, int64_t unix_ms) {
   const Description& description = sandbox.record.description;
-  if (sandbox.stack && sandbox.stack->abandoned) {
+  const Machine* machine = sandbox.machine();
+  if ((sandbox.stack && sandbox.stack->abandoned) || (machine && machine->fate() != Fate::alive)) {
     return StopReason::crashed;
   }
   if (sandbox.changing) {

@@ -50,14 +50,18 @@ Task<Result<Checkpoint>> Forks::capture(SandboxPtr sandbox, uint64_t index) {
     co_return ok();
   };
   const image::Omissions nothing{.traces = false};
-  DSEC_CO_TRY(packed, co_await packer_.pack(sandbox, nothing, Packer::Over::stack, &mark_log));
+  const bool is_vm = sandbox->machine() != nullptr;
+  const Packer::Over over = is_vm ? Packer::Over::nothing : Packer::Over::stack;
+  DSEC_CO_TRY(packed, co_await packer_.pack(sandbox, nothing, over, &mark_log));
   std::vector<Layer> changes = packed.stack->changes;
   changes.push_back(packed.layer);
   if (changes.size() > kMostChanges) {
     const auto merge = [&] { return shorten(packed, changes); };
     DSEC_CO_CHECK(co_await copiers_.run(merge));
   }
-  DSEC_CO_TRY(stack, co_await stacks_.derive(packed.stack, changes, packed.scratch.get()));
+  auto deriving = is_vm ? stacks_.derive_machine(packed.stack, packed.scratch.get())
+                        : stacks_.derive(packed.stack, changes, packed.scratch.get());
+  DSEC_CO_TRY(stack, co_await std::move(deriving));
   checkpoint.size_bytes = packed.layer.size_bytes;
   checkpoint.stack_id = stack->id;
   checkpoint.stack = stack;

@@ -1,6 +1,7 @@
 // One machine's sandboxes, and everything that serves them.
 #pragma once
 
+#include "node/devices.h"
 #include "node/forks.h"
 #include "node/hosted/hosting.h"
 #include "node/hosted/model_calls.h"
@@ -80,6 +81,7 @@ class Node {
   Steps& steps() { return steps_; }
   Trajectories& trajectories() { return trajectories_; }
   Pauses& pauses() { return pauses_; }
+  Devices& devices() { return devices_; }
   Forks& forks() { return forks_; }
   Jobs& jobs() { return jobs_; }
   Hosting& hosting() { return hosting_; }
@@ -112,6 +114,7 @@ class Node {
   Packer packer_{*image_store_, stacks_, pauses_, options_.admission.disk_reserve_bytes};
   Snapshots snapshots_{*image_store_, packer_, steps_};
   Transfers transfers_{agents_, steps_, disk_, *journal_};
+  Devices devices_{steps_, pauses_};
   Trajectories trajectories_{*store_, *journal_};
   Forks forks_{*store_, *journal_, sandboxes_, stacks_, packer_, steps_};
   Jobs jobs_{*store_, sandboxes_, pauses_};

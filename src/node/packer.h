@@ -18,6 +18,7 @@ class Packer {
   enum class Over : uint8_t {
     image,  // The layer has what the sandbox inherited from forks too.
     stack,
+    nothing,  // In place of a layer, the scratch folder has a saved VM. Only its size is given.
   };
   // Called while the sandbox stands still.
   using Meanwhile = std::function<Task<Result<>>()>;
@@ -32,8 +33,9 @@ class Packer {
 
  private:
   Task<Result<Packed>> pack_still(SandboxPtr sandbox, const image::Omissions& omissions, Over over);
-  Result<Packed> read_changes(const Instance& instance, const StackPtr& stack,
-                              const image::Omissions& omissions, Over over);
+  Task<Result<Packed>> save_machine(SandboxPtr sandbox);
+  Result<> read_changes(const Instance& instance, const image::OpenRoot& open_root,
+                        const image::Omissions& omissions, Over over, Packed& packed);
 
   ImageStore& store_;
   Stacks& stacks_;

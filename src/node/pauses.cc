@@ -1,5 +1,7 @@
 #include "node/pauses.h"
 
+#include "backend/machine.h"
+
 namespace dsec {
 namespace {
 
@@ -12,6 +14,11 @@ constexpr Duration kFreezeWait = 2s;
 // The state is stored before a pause and after a resume, so a stored "running" was never paused.
 // It may still have been held for a snapshot.
 void Pauses::adopt(const SandboxPtr& sandbox) {
+  if (const Machine* machine = sandbox->machine()) {
+    sandbox->clock_held = machine->has_agent() && !machine->is_suspended();
+    post([this, sandbox] { spawn(settle(sandbox)); });
+    return;
+  }
   sandbox->clock_held = true;
   if (sandbox->paused()) {
     backend_.park(*sandbox->instance, true);
@@ -27,12 +34,53 @@ void Pauses::adopt(const SandboxPtr& sandbox) {
 Task<> Pauses::settle(SandboxPtr sandbox) {
   co_await until_settled(sandbox);
   const Change change(sandbox);
+  if (sandbox->machine() != nullptr && sandbox->clock_held) {
+    co_await release(sandbox);
+  }
   if (sandbox->paused()) {
-    co_await hold(sandbox, kFreezeWait);
+    co_await halt(sandbox);
     reclaim(sandbox);
+  } else if (sandbox->machine() != nullptr) {
+    co_await go_on(sandbox);
   } else {
     co_await hold_clock(sandbox, false);
   }
+}
+
+// What a pause does. A VM stops as a whole, its clocks too.
+Task<Result<>> Pauses::halt(SandboxPtr sandbox) {
+  const auto instance = sandbox->instance;
+  if (!instance || instance->machine() == nullptr) {
+    const auto held = co_await hold(sandbox, kFreezeWait);
+    co_return sandbox->still_since == kNever ? held : ok();
+  }
+  sandbox->still_since = std::min(sandbox->still_since, Clock::now());
+  auto suspended = co_await instance->machine()->suspend();
+  if (!suspended) {
+    sandbox->start_moving();
+    co_await sandboxes().check_alive(sandbox);
+  }
+  co_return sandbox->live() ? suspended : Failure(sandbox->gone());
+}
+
+Task<Result<>> Pauses::go_on(SandboxPtr sandbox) {
+  if (sandbox->machine() == nullptr) {
+    co_return co_await release(sandbox);
+  }
+  DSEC_CO_CHECK(co_await sandboxes().resume_machine(sandbox));
+  sandbox->start_moving();
+  co_return ok();
+}
+
+Task<Result<>> Pauses::freeze_guest(SandboxPtr sandbox, bool frozen) {
+  const auto instance = sandbox->instance;
+  if (!instance || !instance->machine()->has_agent()) {
+    co_return ok();
+  }
+  if (const auto done = co_await instance->machine()->freeze_work(frozen); !done) {
+    co_return Failure(co_await agents_.explain(sandbox, done.error()));
+  }
+  co_return ok();
 }
 
 Task<Result<>> Pauses::hold_clock(SandboxPtr sandbox, bool held) {
@@ -47,6 +95,14 @@ Task<Result<>> Pauses::hold(SandboxPtr sandbox, Duration patience) {
   const auto instance = sandbox->instance;
   if (!instance) {
     co_return Failure(sandbox->gone());
+  }
+  if (const Machine* machine = instance->machine()) {
+    if (machine->has_agent()) {
+      DSEC_CO_CHECK(co_await go_on(sandbox));
+      DSEC_CO_CHECK(co_await hold_clock(sandbox, true));
+    }
+    sandbox->still_since = std::min(sandbox->still_since, Clock::now());
+    co_return co_await freeze_guest(sandbox, true);
   }
   // With no process and no request, the agent has no deadline to keep.
   Result<> held;
@@ -70,12 +126,24 @@ Task<Result<>> Pauses::release(SandboxPtr sandbox) {
     co_return ok();
   }
   sandbox->instance->thaw();
-  sandbox->still_before = sandbox->stood_still();
-  sandbox->still_since = kNever;
+  if (sandbox->machine() != nullptr && sandbox->clock_held) {
+    DSEC_CO_CHECK(co_await freeze_guest(sandbox, false));
+  }
+  sandbox->start_moving();
   if (!sandbox->clock_held) {
     co_return ok();
   }
   co_return co_await hold_clock(sandbox, false);
+}
+
+Task<> Pauses::end_hold(SandboxPtr sandbox) {
+  const bool is_vm = sandbox->machine() != nullptr;
+  if (is_vm || !sandbox->paused()) {
+    co_await release(sandbox);
+  }
+  if (is_vm && sandbox->paused()) {
+    co_await halt(sandbox);
+  }
 }
 
 Task<Result<>> Pauses::set_state(SandboxPtr sandbox, State state, Cause cause) {
@@ -123,8 +191,8 @@ Task<Result<bool>> Pauses::pause(SandboxPtr sandbox, Cause cause) {
     co_return false;
   }
   DSEC_CO_CHECK(co_await set_state(sandbox, State::paused, cause));
-  const auto held = co_await hold(sandbox, kFreezeWait);
-  if (!held && sandbox->still_since == kNever) {
+  if (const auto held = co_await halt(sandbox); !held) {
+    co_await release(sandbox);
     co_await set_state(sandbox, State::running, cause);
     co_return Failure(held.error());
   }
@@ -150,11 +218,12 @@ Task<Result<bool>> Pauses::resume(SandboxPtr sandbox, Cause cause, bool only) {
   }
   sandbox->record.reclaimed_bytes.reset();
   const Deadline paused_at = from_unix_millis(sandbox->record.paused_at_ms);
-  auto released = co_await release(sandbox);
+  auto released = co_await go_on(sandbox);
   if (released) {
     released = co_await set_state(sandbox, State::running, cause);
   }
   if (!released) {
+    co_await halt(sandbox);  // As it is on record.
     released.error().executed = Executed::no;
     co_return Failure(released.error());
   }
@@ -172,7 +241,7 @@ Task<Result<>> Pauses::wake(SandboxPtr sandbox) {
       DSEC_CO_CHECK(co_await resume(sandbox, Cause::work));
     } else if (sandbox->clock_held) {
       const Change change(sandbox);
-      if (auto released = co_await hold_clock(sandbox, false); !released) {
+      if (auto released = co_await release(sandbox); !released) {
         released.error().executed = Executed::no;
         co_return released;
       }

@@ -17,6 +17,8 @@ class Pauses {
   Task<Result<bool>> pause(SandboxPtr sandbox, Cause cause);
   Task<Result<bool>> resume(SandboxPtr sandbox, Cause cause, bool only = false);
 
+  Sandboxes& sandboxes() { return agents_.sandboxes(); }
+
   // Before new work. Does nothing to a sandbox that has stopped.
   Task<Result<>> wake(SandboxPtr sandbox);
 
@@ -29,9 +31,14 @@ class Pauses {
   // the second even if the first fails.
   Task<Result<>> hold(SandboxPtr sandbox, Duration patience);
   Task<Result<>> release(SandboxPtr sandbox);
+  // In place of release(), for one that may be paused.
+  Task<> end_hold(SandboxPtr sandbox);
 
  private:
   Task<> settle(SandboxPtr sandbox);
+  Task<Result<>> halt(SandboxPtr sandbox);
+  Task<Result<>> go_on(SandboxPtr sandbox);
+  Task<Result<>> freeze_guest(SandboxPtr sandbox, bool frozen);
   Task<Result<>> set_state(SandboxPtr sandbox, State state, Cause cause);
   Task<Result<>> hold_clock(SandboxPtr sandbox, bool held);
   Task<> take_memory(SandboxPtr sandbox, std::shared_ptr<Reclaim> reclaim);

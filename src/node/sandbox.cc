@@ -10,9 +10,9 @@ std::string_view name_of(State state) {
 }
 
 std::string_view name_of(StopReason reason) {
-  constexpr std::string_view kNames[] = {"",           "deleted",    "idle_ttl",
-                                         "disk_limit", "shutdown",   "crashed",
-                                         "node_lost",  "paused_ttl", "lease_expired"};
+  constexpr std::string_view kNames[] = {
+      "",          "deleted",    "idle_ttl",      "disk_limit",   "shutdown",          "crashed",
+      "node_lost", "paused_ttl", "lease_expired", "guest_halted", "guest_unresponsive"};
   return kNames[static_cast<size_t>(reason)];
 }
 
@@ -41,7 +41,7 @@ StopReason stop_reason_in(const Error& error) {
   if (error.code != Code::sandbox_stopped && error.code != Code::sandbox_lost) {
     return StopReason::none;
   }
-  for (auto reason = StopReason::lease_expired; reason != StopReason::none;
+  for (auto reason = kLastStopReason; reason != StopReason::none;
        reason = static_cast<StopReason>(static_cast<int>(reason) - 1)) {
     if (error.message.find(cat(" (", name_of(reason), "); create")) != std::string::npos) {
       return reason;
@@ -75,6 +75,10 @@ Task<> until_settled(SandboxPtr sandbox) {
 
 std::string_view first_difference(const Shape& left, const Shape& right) {
   const std::pair<std::string_view, bool> fields[] = {
+      {"backend", left.kind == right.kind},
+      {"dax", left.dax == right.dax},
+      {"firmware", left.firmware == right.firmware},
+      {"agent", left.no_agent == right.no_agent},
       {"image", left.image == right.image},
       {"layers", left.layers == right.layers},
       {"env", left.env == right.env},

@@ -22,7 +22,10 @@ enum class StopReason : uint8_t {
   node_lost,
   paused_ttl,
   lease_expired,
+  guest_halted,
+  guest_unresponsive,
 };
+constexpr StopReason kLastStopReason = StopReason::guest_unresponsive;
 // Who paused or resumed. A pause by one overrides that by a later one in this list.
 enum class Cause : uint8_t { caller, lease, model, work };
 
@@ -43,8 +46,12 @@ struct Shape {
   uint64_t disk_limit_mb = 0;
   uint64_t pids_limit = 0;
   std::vector<std::string> layers;
+  BackendKind kind = BackendKind::container;
+  bool dax = false;
+  Firmware firmware = Firmware::automatic;
+  bool no_agent = false;
   DSEC_WIRE(image, env, workdir, user, memory_limit_mb, memory_request_mb, cpu_millis,
-            disk_limit_mb, pids_limit, layers)
+            disk_limit_mb, pids_limit, layers, kind, dax, firmware, no_agent)
 };
 
 // What never changes after the create, but for the stack. Stored in wire form.
@@ -62,8 +69,10 @@ struct Description {
   uint64_t paused_ttl_ms = 0;
   std::vector<std::string> pinned;  // The image, then its layers, as NAME@DIGEST.
   std::string forked_from;
+  bool emulated = false;
+  bool lacks_agent = false;
   DSEC_WIRE(shape, backend, image_digest, layer_digests, labels, warnings, qos, idle_ttl_ms,
-            created_at_ms, stack, paused_ttl_ms, pinned, forked_from)
+            created_at_ms, stack, paused_ttl_ms, pinned, forked_from, emulated, lacks_agent)
 };
 
 // A log's first entry.
@@ -169,10 +178,16 @@ struct Sandbox {
 
   bool live() const { return record.is_live(); }
   bool paused() const { return record.state == State::paused; }
+  Machine* machine() const { return instance ? instance->machine() : nullptr; }
 
   // For how long its work has been frozen, in all.
   Duration stood_still() const {
     return still_before + (still_since == kNever ? Duration::zero() : Clock::now() - still_since);
+  }
+
+  void start_moving() {
+    still_before = stood_still();
+    still_since = kNever;
   }
 
   // For a request to a sandbox that is not live.

@@ -1,8 +1,10 @@
 #include "node/sandboxes.h"
 
+#include "backend/machine.h"
 #include "base/crypto.h"
 #include "base/log.h"
 #include "base/scope_exit.h"
+#include "image/disk_image.h"
 
 namespace dsec {
 namespace {
@@ -11,24 +13,29 @@ uint64_t request_of(const Description& description) {
   return description.shape.memory_request_mb * kMiB;
 }
 
-InstanceSpec specify(const Description& description, const Stack& stack) {
-  const Image& image = stack.image;
-  const Shape& shape = description.shape;
-  InstanceSpec spec{
-      .layers = stack.image_mounts(),
-      .changes = stack.change_mounts(),
-      .env = image.env,
-      .workdir = shape.workdir.empty() ? image.workdir : shape.workdir,
-      .user = shape.user.empty() ? image.user : shape.user,
-      .limits = {shape.memory_limit_mb * kMiB, static_cast<double>(shape.cpu_millis) / 1000,
-                 shape.disk_limit_mb * kMiB, static_cast<uint32_t>(shape.pids_limit)},
-      .qos = description.qos,
-  };
-  spec.env.insert(spec.env.end(), shape.env.begin(), shape.env.end());
-  if (!spec.workdir.starts_with('/')) {
-    spec.workdir = cat("/", spec.workdir);
+Result<> check_images(BackendKind kind, const std::vector<ImagePtr>& images) {
+  for (const ImagePtr& image : images) {
+    if (image::is_disk(*image) && kind != BackendKind::fullvm) {
+      return fail(Code::invalid_request, "image ", quote(image->name),
+                  " is a disk; create its sandbox with backend \"fullvm\"");
+    }
+    if (!image::is_disk(*image) && kind == BackendKind::fullvm) {
+      return fail(Code::invalid_request, "a full VM boots a disk, and ", quote(image->name),
+                  " is none; import a qcow2 or raw file, or use backend \"microvm\"");
+    }
   }
-  return spec;
+  return {};
+}
+
+void note_traits(const Machine& machine, Description& description) {
+  description.emulated = machine.is_emulated();
+  if (!machine.has_agent() && !std::exchange(description.lacks_agent, true) &&
+      !description.shape.no_agent) {
+    description.warnings.emplace_back(
+        "this VM has no agent, so it takes no commands: no Linux with systemd was found on an "
+        "ext4, "
+        "XFS or Btrfs partition of its disk");
+  }
 }
 
 std::string pin(const Image& image) {
@@ -51,6 +58,30 @@ Sandboxes::Sandboxes(const std::string& node_name, StateStore& store, Journal& j
 
 std::string Sandboxes::id_from(std::string_view seed) const {
   return sha256_hex(seed).substr(0, 16) + id_suffix_;
+}
+
+InstanceSpec Sandboxes::specify(const Description& description, const Stack& stack) const {
+  const Image& image = stack.image;
+  const Shape& shape = description.shape;
+  InstanceSpec spec{
+      .env = image.env,
+      .workdir = shape.workdir.empty() ? image.workdir : shape.workdir,
+      .user = shape.user.empty() ? image.user : shape.user,
+      .limits = {shape.memory_limit_mb * kMiB, static_cast<double>(shape.cpu_millis) / 1000,
+                 shape.disk_limit_mb * kMiB, static_cast<uint32_t>(shape.pids_limit)},
+      .qos = description.qos,
+      .kind = shape.kind,
+      .machine = {shape.dax, shape.firmware, shape.no_agent},
+  };
+  stacks_.describe(stack, spec);
+  if (shape.kind == BackendKind::fullvm) {
+    spec.env = {"LANG=C.UTF-8"};  // A disk has no settings of its own.
+  }
+  spec.env.insert(spec.env.end(), shape.env.begin(), shape.env.end());
+  if (!spec.workdir.starts_with('/')) {
+    spec.workdir = cat("/", spec.workdir);
+  }
+  return spec;
 }
 
 Result<> Sandboxes::adopt() {
@@ -85,7 +116,7 @@ Result<> Sandboxes::take_over(const SandboxPtr& sandbox) {
   sandbox->stack = *stack;
   sandbox->last_active = from_unix_millis(std::max(busy_until_ms, unix_millis()));
   // The last server may have blocked its writes, so its first command measures it again.
-  sandbox->disk.blocked = true;
+  sandbox->disk.blocked = sandbox->machine() == nullptr;
   admission_.occupy(request_of(record.description));
   live_[record.id] = sandbox;
   return {};
@@ -150,6 +181,7 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   std::vector<std::string> references = request.description.shape.layers;
   references.insert(references.begin(), request.description.shape.image);
   DSEC_CO_TRY(images, co_await images_.resolve(references, deadline));
+  DSEC_CO_CHECK(check_images(request.description.shape.kind, images));
   DSEC_CO_TRY(stack, co_await stacks_.acquire(images, deadline));
 
   const auto sandbox = std::make_shared<Sandbox>();
@@ -166,6 +198,9 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   for (const Layer& layer : stack->image.layers) {
     record.description.layer_digests.push_back(layer.digest);
   }
+  if (record.description.shape.kind != BackendKind::container) {
+    DSEC_CO_CHECK(co_await prepare_machine(*sandbox, deadline));
+  }
   DSEC_CO_CHECK(co_await launch(sandbox, deadline, abandoned));
   const std::vector<SandboxPtr> alone(1, sandbox);
   if (const auto enrolled = co_await enrol(alone); !enrolled) {
@@ -177,6 +212,32 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
     co_return Failure(sandbox->gone());
   }
   co_return sandbox;
+}
+
+// Before admission, since a boot would hold up other starts.
+Task<Result<>> Sandboxes::prepare_machine(const Sandbox& sandbox, Deadline deadline) {
+  const InstanceSpec spec = specify(sandbox.record.description, *sandbox.stack);
+  const Deadline began = Clock::now();
+  const auto prepared = co_await backend_.prepare(spec, deadline);
+  if (!prepared) {
+    DSEC_CO_CHECK(co_await stacks_.watch().check_start(*sandbox.stack, began));
+  }
+  co_return prepared;
+}
+
+Task<Result<>> Sandboxes::resume_machine(SandboxPtr sandbox) {
+  const auto instance = sandbox->instance;
+  const StackPtr stack = sandbox->stack;
+  if (!instance || !instance->machine()->is_suspended()) {
+    co_return ok();
+  }
+  const InstanceSpec spec = specify(sandbox->record.description, *stack);
+  DSEC_CO_CHECK(co_await stacks_.mount(stack));
+  DSEC_CO_CHECK(co_await admission_.take_turn());
+  const auto resumed = co_await instance->machine()->resume(spec);
+  admission_.started();
+  co_await check_alive(sandbox);
+  co_return sandbox->live() ? resumed : Failure(sandbox->gone());
 }
 
 Task<Result<std::shared_ptr<Instance>>> Sandboxes::start_instance(const Description& description,
@@ -207,6 +268,9 @@ Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
   sandbox->instance = std::move(*instance);
   record.state = State::running;
   record.handle = sandbox->instance->handle();
+  if (const Machine* machine = sandbox->machine()) {
+    note_traits(*machine, record.description);
+  }
   record.description.stack = sandbox->stack->id;
   record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
   co_return ok();
@@ -311,16 +375,35 @@ Task<Result<>> Sandboxes::stop_job(const std::string& job, StopReason reason) {
   for (auto [create, end] = starting_.equal_range(job); create != end; ++create) {
     create->second = true;
   }
+  Result<> outcome;
   for (const SandboxPtr& sandbox : members_of(job)) {
-    DSEC_CO_CHECK(co_await stop(sandbox, reason));
+    const auto stopped = co_await stop(sandbox, reason);
+    outcome = outcome ? stopped : outcome;
     co_await let_others_run();
   }
-  co_return ok();
+  co_return outcome;
 }
 
 Task<> Sandboxes::check_alive(SandboxPtr sandbox) {
   if (sandbox->live() && (!sandbox->instance->alive() || sandbox->stack->is_broken())) {
-    co_await stop(sandbox, StopReason::crashed);
+    co_await give_up(sandbox);
+  }
+}
+
+Task<> Sandboxes::give_up(SandboxPtr sandbox) {
+  const auto instance = sandbox->instance;
+  StopReason reason = StopReason::crashed;
+  if (instance && instance->machine() != nullptr) {
+    const Fate fate = co_await instance->machine()->diagnose();
+    // A guest whose disk has failed or stalled cannot be blamed for what it does then.
+    const Error doubt{.code = Code::no_capacity};
+    const Error cause = co_await stacks_.watch().explain(sandbox, Clock::now() - 5min, doubt);
+    if (fate != Fate::lost && cause.code != Code::store_unavailable) {
+      reason = fate == Fate::halted ? StopReason::guest_halted : StopReason::guest_unresponsive;
+    }
+  }
+  if (sandbox->instance == instance) {
+    co_await stop(sandbox, reason);
   }
 }
 

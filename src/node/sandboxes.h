@@ -59,8 +59,16 @@ class Sandboxes {
   // Nothing watches an idle sandbox, so its death is noticed here, or when it is next used.
   Task<> check_alive(SandboxPtr sandbox);
 
+  // For one whose agent has failed. That is a loss, unless a VM's guest brought it about.
+  Task<> give_up(SandboxPtr sandbox);
+
+  // Starts the process of a VM that has been written to disk.
+  Task<Result<>> resume_machine(SandboxPtr sandbox);
+
  private:
   Task<Result<SandboxPtr>> start(const CreateRequest& request, const Abandoned& abandoned);
+  InstanceSpec specify(const Description& description, const Stack& stack) const;
+  Task<Result<>> prepare_machine(const Sandbox& sandbox, Deadline deadline);
   SandboxPtr from_record(Record record) const;
   Task<Result<std::shared_ptr<Instance>>> start_instance(const Description& description,
                                                          const Stack& stack);

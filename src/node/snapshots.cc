@@ -8,6 +8,10 @@
 namespace dsec {
 namespace {
 
+bool is_of_disk(const Sandbox& sandbox) {
+  return sandbox.record.description.shape.kind == BackendKind::fullvm;
+}
+
 std::string warning_about(const std::string& exclude) {
   if (exclude.find_first_of("*?[") == std::string::npos) {
     return cat("exclude ", quote(exclude), " left nothing out: there is no such path");
@@ -22,6 +26,10 @@ Task<Result<Stepped<Snapshot>>> Snapshots::take(SandboxPtr sandbox, const Snapsh
                                                 const Step& step) {
   DSEC_CO_CHECK(image::check_name(request.name));
   DSEC_CO_CHECK(image::check_globs(request.exclude));
+  if (is_of_disk(*sandbox) && !request.exclude.empty()) {
+    co_return fail(Code::invalid_request, "a full VM's snapshot is of its disk, and can leave ",
+                   "nothing out; delete those files in it, and then run \"fstrim -a\"");
+  }
   // It changes nothing in the sandbox, so one that was cut off can simply be taken again.
   StepRequest step_request{.step = step,
                            .kind = trajectory::Kind::snapshot,
@@ -46,6 +54,9 @@ Task<Result<Answer>> Snapshots::pack_and_store(SandboxPtr sandbox, const Snapsho
   auto snapshot = co_await senders_.run(finish);
   if (!snapshot) {
     co_return fail_within(store_.explain(snapshot.error()), "snapshot");
+  }
+  if (is_of_disk(*sandbox) && !request.keep_traces) {
+    snapshot->warnings.emplace_back("a full VM's snapshot keeps shell history and logs");
   }
   for (const std::string& exclude : packed.unmatched) {
     snapshot->warnings.push_back(warning_about(exclude));

@@ -14,7 +14,8 @@ struct StackRecord {
   std::string cache_instance;
   cache::LayerName folders;
   std::vector<cache::LayerName> changes;
-  DSEC_WIRE(format, manifest, hold_key, cache_instance, folders, changes)
+  bool has_machine = false;
+  DSEC_WIRE(format, manifest, hold_key, cache_instance, folders, changes, has_machine)
 };
 
 }  // namespace
@@ -73,6 +74,7 @@ std::string encode_stack(const Stack& stack) {
       .hold_key = *stack.hold,
       .cache_instance = stack.cache ? stack.cache->instance() : "",
       .folders = {folders.digest, folders.size_bytes, folders.index_digest},
+      .has_machine = stack.has_machine,
   };
   for (const Layer& layer : stack.changes) {
     record.changes.push_back({layer.digest, layer.size_bytes, layer.index_digest});
@@ -90,6 +92,7 @@ Result<StoredStack> decode_stack(std::string_view bytes) {
   }
   DSEC_TRY(image, image::decode_manifest(record.manifest));
   StoredStack stack{std::move(image), std::nullopt, record.hold_key, record.cache_instance};
+  stack.has_machine = record.has_machine;
   if (const cache::LayerName& folders = record.folders; !folders.digest.empty()) {
     stack.folders = {folders.digest, folders.size_bytes, folders.index_digest};
   }

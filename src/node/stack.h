@@ -17,6 +17,7 @@ struct Stack {
   // Of the sandboxes that it was forked from, the lowest first. Their files are the node's, and
   // they have taken `folders` in.
   std::vector<Layer> changes;
+  bool has_machine = false;  // In place of changes, its folder has a saved VM.
 
   // Its mounts are dead, and cannot be mended.
   bool is_broken() const { return cache && !cache->alive(); }
@@ -42,6 +43,7 @@ struct StoredStack {
   std::string hold_key;
   std::string cache_instance;
   std::vector<Layer> changes;
+  bool has_machine = false;
 };
 
 Result<StoredStack> decode_stack(std::string_view bytes);

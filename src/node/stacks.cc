@@ -1,6 +1,7 @@
 #include "node/stacks.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/crypto.h"
 #include "base/log.h"
@@ -81,6 +82,7 @@ Result<StackPtr> Stacks::adopt(const std::string& id) {
   auto stack = std::make_shared<Stack>(id, std::move(stored->image), stored->folders,
                                        store_.holds().resume(stored->hold_key), cache_);
   stack->changes = std::move(stored->changes);
+  stack->has_machine = stored->has_machine;
   entries_[id] = {stack, nullptr, Clock::now()};
   return stack;
 }
@@ -120,29 +122,69 @@ Task<Result<StackPtr>> Stacks::acquire(const std::vector<ImagePtr>& images, Dead
 Task<Result<StackPtr>> Stacks::derive(StackPtr parent, const std::vector<Layer>& changes,
                                       int scratch) {
   const auto stack = std::make_shared<Stack>(*parent);
-  stack->id = random_hex(16);
   stack->folders.reset();
   stack->changes = changes;
+  const std::function<Result<>(int)> gather = [&](int folder) -> Result<> {
+    for (const Layer& layer : image::distinct(changes)) {
+      const std::string name = image::layer_file_name(layer);
+      const bool inherited = std::ranges::count(parent->changes, layer) > 0;
+      const std::string source = inherited ? own_path(*parent, layer) : name;
+      DSEC_SYS(linkat(inherited ? folder_.get() : scratch, source.c_str(), folder, name.c_str(), 0),
+               "keep layer ", layer.digest);
+    }
+    return {};
+  };
+  co_return co_await establish(stack, gather);
+}
+
+Task<Result<StackPtr>> Stacks::derive_machine(StackPtr parent, int scratch) {
+  const auto stack = std::make_shared<Stack>(*parent);
+  stack->has_machine = true;
+  const std::function<Result<>(int)> gather = [&](int folder) -> Result<> {
+    if (const auto& layer = parent->folders) {
+      DSEC_SYS(linkat(folder_.get(), own_path(*parent, *layer).c_str(), folder,
+                      image::layer_file_name(*layer).c_str(), 0),
+               "keep layer ", layer->digest);
+    }
+    DSEC_SYS(renameat(scratch, kMachineFolder.c_str(), folder, kMachineFolder.c_str()),
+             "keep the saved VM");
+    return {};
+  };
+  co_return co_await establish(stack, gather);
+}
+
+Task<Result<StackPtr>> Stacks::establish(StackPtr stack, const std::function<Result<>(int)>& fill) {
+  stack->id = random_hex(16);
   entries_[stack->id] = {stack, nullptr, Clock::now()};
   // One that began before this entry was made would remove its folder.
   while (const auto releasing = releasing_) {
     co_await releasing->wait();
   }
-  const auto gather = [&]() -> Result<> {
+  const auto make_folder = [&]() -> Result<> {
     DSEC_TRY(folder, ensure_directory(folder_.get(), stack->id, 0700));
-    for (const Layer& layer : image::distinct(changes)) {
-      const std::string name = image::layer_file_name(layer);
-      const bool inherited = std::ranges::count(parent->changes, layer) > 0;
-      const std::string source = inherited ? own_path(*parent, layer) : name;
-      DSEC_SYS(linkat(inherited ? folder_.get() : scratch, source.c_str(), folder.get(),
-                      name.c_str(), 0),
-               "keep layer ", layer.digest);
-    }
+    DSEC_CHECK(fill(folder.get()));
     return write_record(*stack, folder.get());
   };
-  DSEC_CO_CHECK(co_await preparers_.run(gather));
+  DSEC_CO_CHECK(co_await preparers_.run(make_folder));
   DSEC_CO_CHECK(co_await mount(stack));
   co_return stack;
+}
+
+void Stacks::describe(const Stack& stack, InstanceSpec& spec) const {
+  spec.layers = stack.image_mounts();
+  spec.changes = stack.change_mounts();
+  if (spec.kind == BackendKind::container) {
+    return;
+  }
+  const std::vector<LayerFile> files = files_of(stack);
+  for (const LayerFile& file : files | std::views::reverse) {
+    if (std::ranges::count(spec.files, file.name, &LayerFile::name) == 0) {
+      spec.files.push_back(file);
+    }
+  }
+  if (stack.has_machine) {
+    spec.saved = {folder_.get(), cat(stack.id, '/', kMachineFolder)};
+  }
 }
 
 Task<Result<>> Stacks::mount(StackPtr stack) {
@@ -267,7 +309,8 @@ Task<Result<size_t>> Stacks::release(bool all_unused) {
     const auto& [used_at, id] = unused[rank];
     const Stack& stack = *entries_.at(id).stack;
     if (all_unused || rank >= policy_.max_idle || stack.abandoned || !stack.hold ||
-        !stack.changes.empty() || Clock::now() > used_at + from_seconds(policy_.idle_s)) {
+        !stack.changes.empty() || stack.has_machine ||
+        Clock::now() > used_at + from_seconds(policy_.idle_s)) {
       entries_.erase(id);
       untidy_ = true;
       holds_untidy_ = true;

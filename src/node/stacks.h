@@ -14,6 +14,8 @@ struct MountPolicy {
   uint64_t max_idle = 256;  // Stacks.
 };
 
+const std::string kMachineFolder = "machine";
+
 class Stacks {
  public:
   Stacks(std::string state_directory, ImageStore& store, Backend& backend, MountPolicy policy)
@@ -32,6 +34,12 @@ class Stacks {
 
   // The same image under other changes, each of which is the parent's or is in `scratch`.
   Task<Result<StackPtr>> derive(StackPtr parent, const std::vector<Layer>& changes, int scratch);
+
+  // The same layers, with the saved VM that is in `scratch` as kMachineFolder.
+  Task<Result<StackPtr>> derive_machine(StackPtr parent, int scratch);
+
+  // Fills in the layers, and what a VM needs of them.
+  void describe(const Stack& stack, InstanceSpec& spec) const;
 
   // For one that may have been adopted, and so may have lost its mounts with the keeper.
   Task<Result<>> mount(StackPtr stack);
@@ -65,6 +73,7 @@ class Stacks {
   Task<> prepare(StackPtr stack, std::vector<image::StackedLayer> layers,
                  std::shared_ptr<Preparation> preparation);
   Result<Stack> set_up(Stack stack, const std::vector<image::StackedLayer>& layers);
+  Task<Result<StackPtr>> establish(StackPtr stack, const std::function<Result<>(int)>& fill);
   LayerFile file_of(const Stack& stack, const Layer& layer) const;
   std::vector<LayerFile> files_of(const Stack& stack) const;
   Task<Result<size_t>> release(bool all_unused);

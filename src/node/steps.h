@@ -85,6 +85,8 @@ class Steps {
   Task<Result<uint64_t>> take_epoch(SandboxPtr sandbox, const std::string& claim,
                                     int64_t trainer = 0);
 
+  Task<Result<>> wake(SandboxPtr sandbox) { return wake_(std::move(sandbox)); }
+
   // Refuses new steps, and waits for those that the next server could not rejoin.
   Task<> drain(Deadline deadline);
 

@@ -24,9 +24,13 @@ enum class Kind : uint8_t {
   pause,       // These three have a reason's name.
   resume,
   stop,
-  exit,  // protocol::Watch, ProcessEnd
+  exit,        // protocol::Watch, ProcessEnd
+  console,     // The input
+  screenshot,  // Nothing, a PNG file
+  keyboard,    // Typing
+  mouse,       // Pointing
 };
-constexpr Kind kLastKind = Kind::exit;
+constexpr Kind kLastKind = Kind::mouse;
 
 // Logged before the work starts.
 struct Intent {

@@ -89,8 +89,8 @@ const char* file_system_on(const std::string& device) {
 }  // namespace
 
 Result<protocol::Inspected> inspect_disk(const protocol::Inspect& request) {
-  DSEC_CHECK(rescan_disks());
-  DSEC_TRY(disk, find_disk(protocol::kOwnDisk));
+  DSEC_TRY(disks, find_disks());
+  const std::string disk = disks[std::string(protocol::kOwnDisk)];
   DSEC_TRY(uefi, needs_uefi(disk));
   DSEC_TRY(program, request.install_agent ? read_file(AT_FDCWD, "/init") : std::string());
   DSEC_TRY(dev, open_directory(AT_FDCWD, "/dev"));

@@ -55,17 +55,14 @@ bool has_pmem() {
   return false;
 }
 
-Result<> mount_layer(const protocol::Boot& request, const std::string& disk, int device,
-                     int number) {
-  const protocol::Extent& extent = request.layers[number - 1];
+Result<std::string> add_partition(const protocol::Extent& extent, int number) {
+  DSEC_TRY(device, open_at(AT_FDCWD, "/dev/pmem0", O_RDONLY));
   blkpg_partition partition{.start = static_cast<long long>(extent.offset),
                             .length = static_cast<long long>(extent.size),
                             .pno = number};
   blkpg_ioctl_arg change{BLKPG_ADD_PARTITION, 0, sizeof partition, &partition};
-  DSEC_SYS(ioctl(device, BLKPG, &change), "add partition ", number);
-  DSEC_CHECK(make_directories(AT_FDCWD, cat(number), 0755));
-  return mount_new("erofs", cat("/dev/", disk, request.dax ? "p" : "", number), cat(number),
-                   MS_RDONLY, request.dax ? "dax=always" : "");
+  DSEC_SYS(ioctl(device.get(), BLKPG, &change), "add partition ", number);
+  return cat("pmem0p", number);
 }
 
 // Docker's overlays cannot lie on the root's, so its folder comes straight from the disk.
@@ -111,42 +108,34 @@ Result<> start_micro_machine() {
   return make_skeleton("/layers/0");
 }
 
-Result<> rescan_disks() {
-  DSEC_TRY(driver, open_directory(AT_FDCWD, "/sys/bus/virtio/drivers/virtio_blk"));
-  DSEC_TRY(names, list_directory(driver.get()));
+Result<Disks> find_disks() {
+  DSEC_CHECK(write_setting(AT_FDCWD, "/sys/bus/pci/rescan", "1"));
+  DSEC_TRY(all, open_directory(AT_FDCWD, "/sys/block"));
+  DSEC_TRY(names, list_directory(all.get()));
+  Disks disks;
   for (const std::string& name : names) {
-    if (name.starts_with("virtio")) {
-      DSEC_CHECK(write_setting(driver.get(), "unbind", name));
-      DSEC_CHECK(write_setting(driver.get(), "bind", name));
-    }
+    disks[read_file(all.get(), name + "/serial").value_or("")] = name;
   }
-  return {};
-}
-
-Result<std::string> find_disk(std::string_view serial) {
-  for (const char* name : {"vda", "vdb"}) {
-    if (read_file(AT_FDCWD, cat("/sys/block/", name, "/serial")).value_or("") == serial) {
-      return name;
-    }
-  }
-  return fail(Code::internal, "the guest has no disk ", serial);
+  return disks;
 }
 
 Result<> mount_root(const protocol::Boot& request) {
-  DSEC_CHECK(rescan_disks());
-  DSEC_TRY(own, find_disk(protocol::kOwnDisk));
+  DSEC_TRY(disks, find_disks());
+  const std::string own = disks[std::string(protocol::kOwnDisk)];
   DSEC_CHECK(mount_new("ext4", "/dev/" + own, kOwnDiskFolder, MS_NOATIME,
                        "noinit_itable,discard,nobarrier,no_prefetch_block_bitmaps"));
   DSEC_CHECK(make_directories(AT_FDCWD, kOwnDiskFolder + "/upper", 0755));
   DSEC_CHECK(make_directories(AT_FDCWD, kOwnDiskFolder + "/work", 0755));
 
-  DSEC_TRY(disk, request.dax ? "pmem0" : find_disk(protocol::kLayersDisk));
-  DSEC_TRY(device, open_at(AT_FDCWD, "/dev/" + disk, O_RDONLY));
   // Short names, so that all fit the page that the options may fill.
   DSEC_SYS(chdir("/layers"), "enter /layers");
   std::string lower = "0";
   for (int number = 1; std::cmp_less_equal(number, request.layers.size()); ++number) {
-    DSEC_CHECK(mount_layer(request, disk, device.get(), number));
+    DSEC_TRY(device, request.dax ? add_partition(request.layers[number - 1], number)
+                                 : disks[cat(protocol::kLayerDisk, number)]);
+    DSEC_CHECK(make_directories(AT_FDCWD, cat(number), 0755));
+    DSEC_CHECK(mount_new("erofs", "/dev/" + device, cat(number), MS_RDONLY,
+                         request.dax ? "dax=always" : ""));
     lower += cat(':', number);
   }
   return mount_new(

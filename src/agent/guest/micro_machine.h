@@ -1,6 +1,8 @@
 // A microVM's system: what its init sets up for any image, and then for one.
 #pragma once
 
+#include <map>
+
 #include "agent/protocol/guest.h"
 #include "agent/runtime/furnishing.h"
 
@@ -8,10 +10,9 @@ namespace dsec::agent {
 
 Result<> start_micro_machine();
 
-// The disks have changed since the template was saved, so the kernel looks at them anew.
-Result<> rescan_disks();
-// Gives "vda" or the like.
-Result<std::string> find_disk(std::string_view serial);
+// The template had no disks, so the kernel is told to look. Gives "vda" or the like, by serial.
+using Disks = std::map<std::string, std::string>;
+Result<Disks> find_disks();
 
 // Stacks the layers at kRootFolder.
 Result<> mount_root(const protocol::Boot& request);

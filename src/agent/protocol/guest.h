@@ -9,8 +9,8 @@ namespace dsec::protocol {
 // The name of the virtio serial port that carries the relay.
 constexpr std::string_view kGuestPort = "dsec.relay";
 
-// The serial numbers of a microVM's two disks.
-constexpr std::string_view kLayersDisk = "layers";
+// The serial numbers of a microVM's disks. A layer's goes on with its place, counted from 1.
+constexpr std::string_view kLayerDisk = "layer";
 constexpr std::string_view kOwnDisk = "own";
 
 // What a stream of the relay is for.
@@ -34,7 +34,7 @@ struct Extent {
 // Starts the agent. Answered with Done.
 struct Boot {
   static constexpr Type kType = guest_type(0);
-  std::vector<Extent> layers;  // Of a microVM's layers disk, the topmost first.
+  std::vector<Extent> layers;  // The topmost first. With DAX, they lie in persistent memory.
   bool dax = false;
   std::string workdir;
   std::string user;

@@ -3,7 +3,9 @@
 #include <boost/json/value.hpp>
 #include <ctime>
 
+#include "api/v1/device_names.h"
 #include "base/crypto.h"
+#include "image/disk_image.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -65,6 +67,11 @@ const Member<SandboxView> kSandbox[] = {
     {"id", "string", DSEC_GET(text(it.record.id))},
     {"state", "string", DSEC_GET(text(dsec::name_of(it.record.state)))},
     {"backend", "string", DSEC_GET(text(it.record.description.backend))},
+    {"isolation", "string", DSEC_GET(text(word_for(kIsolations, shape(it).kind)))},
+    {"emulated", "boolean?",
+     DSEC_GET(shape(it).kind == BackendKind::container ? Value()
+                                                       : Value(it.record.description.emulated))},
+    {"agent", "boolean", DSEC_GET(!it.record.description.lacks_agent)},
     {"image", "string", DSEC_GET(text(shape(it).image))},
     {"layers", "array", DSEC_GET(list_of(shape(it).layers))},
     {"image_digest", "string", DSEC_GET(text(it.record.description.image_digest))},
@@ -130,7 +137,10 @@ const Member<protocol::ProcessState> kProcess[] = {
 
 const Member<Image> kImage[] = {
     {"name", "string", DSEC_GET(text(it.name))},
-    {"kind", "string", DSEC_GET(it.loose ? "layer" : "image")},
+    {"kind", "string",
+     DSEC_GET(it.loose             ? "layer"
+              : image::is_disk(it) ? "disk"
+                                   : "image")},
     {"digest", "string", DSEC_GET(text(it.digest))},
     {"layer_digests", "array", layer_digests},
     {"size_bytes", "integer", size_of},
@@ -367,6 +377,9 @@ json::object answer_schemas() {
       {"RolledBack", with_properties(describe(kSandbox), carried)},
       {"Checkpoint", with_properties(describe(kCheckpoint), carried)},
       {"Checkpoints", list_schema("checkpoints", "Checkpoint")},
+      {"Console",
+       with_properties(object_with({}, {}),
+                       {{"output", "string"}, {"offset", "integer"}, {"next_offset", "integer"}})},
       {"Epoch", with_property(object_with({}, {}), "epoch", "integer")},
       {"Memo", with_properties(object_with({}, {}), {{"value", json::array{"string", "null"}},
                                                      {"index", json::array{"integer", "null"}},

@@ -38,9 +38,6 @@ json::value list_of(const std::vector<std::string>& texts);
 // From NAME=VALUE.
 json::value pairs_of(const std::vector<std::string>& entries);
 
-// What forks and checkpoints carry.
-constexpr std::string_view kCarried = "files";
-
 // The last line of a stream that failed.
 json::object error_event(const Error& error);
 

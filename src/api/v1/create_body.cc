@@ -2,11 +2,41 @@
 
 #include <cmath>
 
+#include "api/v1/device_names.h"
 #include "image/bounds.h"
 
 namespace dsec::api::v1 {
 
+namespace {
+
 constexpr size_t kMostLabels = 64;
+
+Result<BackendKind> choose_backend(const CreateBody& body) {
+  const auto least = body.isolation.empty() ? BackendKind::container
+                                            : value_named<BackendKind>(kIsolations, body.isolation);
+  const auto kind =
+      body.backend.empty() ? least : value_named<BackendKind>(kBackends, body.backend);
+  if (kind < least) {
+    return fail(Code::invalid_request, "backend ", quote(body.backend), " does not give isolation ",
+                quote(body.isolation), "; leave out one of them");
+  }
+  const bool is_full = kind == BackendKind::fullvm;
+  const std::pair<std::string_view, bool> misplaced[] = {
+      {"dax", body.dax && kind != BackendKind::microvm},
+      {"firmware", body.firmware != "auto" && !is_full},
+      {"agent", !body.agent && !is_full},
+      {"layers", !body.layers.empty() && is_full},
+  };
+  for (const auto& [field, found] : misplaced) {
+    if (found) {
+      return fail(Code::invalid_request, '"', field, "\" is not for a ", word_for(kBackends, kind),
+                  "; leave it out, or choose another backend");
+    }
+  }
+  return kind;
+}
+
+}  // namespace
 
 Form CreateBody::form() {
   return {
@@ -14,8 +44,15 @@ Form CreateBody::form() {
       {"layers", &layers, "Names, stacked on the image in order.", {0, 64 * kKiB}},
       {.name = "backend",
        .target = &backend,
-       .help = "The kind of sandbox.",
-       .one_of = "container"},
+       .help = "The kind of sandbox; container by default.",
+       .one_of = kBackends},
+      {.name = "isolation",
+       .target = &isolation,
+       .help = "In place of backend: the cheapest one that has its own of these.",
+       .one_of = kIsolations},
+      {"dax", &dax, "For a microVM: map the layers, and so share the host's page cache."},
+      {.name = "firmware", .target = &firmware, .help = "For a full VM.", .one_of = kFirmwares},
+      {"agent", &agent, "For a full VM: put the agent on its disk, and wait for it."},
       {"memory_limit_mb", &limits.memory_limit_mb, "The hard limit.", kMemoryRange},
       {"memory_request_mb", &memory_request_mb, "What admission reserves.", {0, kMemoryRange.most}},
       {"cpu_cores_limit", &limits.cpu_cores_limit, "May be a fraction.", kCpuRange},
@@ -54,13 +91,15 @@ Result<CreateRequest> translate(const CreateBody& body) {
   if (body.layers.size() >= image::kMaxLayers) {
     return fail(Code::too_large, "\"layers\" may have ", image::kMaxLayers - 1, " entries");
   }
+  DSEC_TRY(kind, choose_backend(body));
   Description description{
       .shape = {body.image, as_entries(body.env), body.workdir, body.init_user,
                 static_cast<uint64_t>(limits.memory_limit_mb),
                 static_cast<uint64_t>(body.memory_request_mb),
                 in_thousandths(limits.cpu_cores_limit), static_cast<uint64_t>(limits.disk_limit_mb),
-                static_cast<uint64_t>(limits.pids_limit), body.layers},
-      .backend = body.backend,
+                static_cast<uint64_t>(limits.pids_limit), body.layers, kind, body.dax,
+                value_named<Firmware>(kFirmwares, body.firmware), !body.agent},
+      .backend = std::string(word_for(kBackends, kind)),
       .labels = as_entries(body.labels),
       .qos = body.qos == "batch" ? Qos::batch : Qos::latency,
       .idle_ttl_ms = in_thousandths(limits.ttl_running_stop),

@@ -9,7 +9,11 @@ struct CreateBody {
   Defaults limits;
   std::string image;
   std::vector<std::string> layers;
-  std::string backend = "container";
+  std::string backend;
+  std::string isolation;
+  bool dax = false;
+  std::string firmware = "auto";
+  bool agent = true;
   int64_t memory_request_mb = 0;
   double wait_s = 120;
   std::map<std::string, std::string> env;

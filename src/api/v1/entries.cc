@@ -5,6 +5,7 @@
 
 #include "api/json_text.h"
 #include "api/v1/answers.h"
+#include "api/v1/device_names.h"
 #include "base/crypto.h"
 
 namespace dsec::api::v1 {
@@ -42,23 +43,27 @@ std::string create_body(const Creation& creation) {
   const Description& description = creation.description;
   const Shape& shape = description.shape;
   const std::vector<std::string>& names = description.pinned;
-  return sparse(
-      {{"image", text(names.at(0))},
-       {"layers", list_of({names.begin() + 1, names.end()})},
-       {"backend", text(description.backend)},
-       {"memory_limit_mb", shape.memory_limit_mb},
-       {"memory_request_mb", unless(shape.memory_request_mb == 0, shape.memory_request_mb)},
-       {"cpu_cores_limit", thousandths(shape.cpu_millis)},
-       {"disk_limit_mb", shape.disk_limit_mb},
-       {"pids_limit", shape.pids_limit},
-       {"ttl_running_stop", thousandths(description.idle_ttl_ms)},
-       {"ttl_paused_stop", thousandths(description.paused_ttl_ms)},
-       {"env", pairs_of(shape.env)},
-       {"workdir", text(shape.workdir)},
-       {"init_user", text(shape.user)},
-       {"qos", description.qos == Qos::batch ? "batch" : "latency"},
-       {"job", text(creation.job)},
-       {"labels", pairs_of(description.labels)}});
+  std::string body =
+      sparse({{"image", text(names.at(0))},
+              {"layers", list_of({names.begin() + 1, names.end()})},
+              {"backend", text(description.backend)},
+              {"memory_limit_mb", shape.memory_limit_mb},
+              {"memory_request_mb", unless(shape.memory_request_mb == 0, shape.memory_request_mb)},
+              {"cpu_cores_limit", thousandths(shape.cpu_millis)},
+              {"disk_limit_mb", shape.disk_limit_mb},
+              {"pids_limit", shape.pids_limit},
+              {"ttl_running_stop", thousandths(description.idle_ttl_ms)},
+              {"ttl_paused_stop", thousandths(description.paused_ttl_ms)},
+              {"env", pairs_of(shape.env)},
+              {"workdir", text(shape.workdir)},
+              {"init_user", text(shape.user)},
+              {"qos", description.qos == Qos::batch ? "batch" : "latency"},
+              {"job", text(creation.job)},
+              {"dax", shape.dax},
+              {"firmware", unless(shape.firmware == Firmware::automatic,
+                                  text(word_for(kFirmwares, shape.firmware)))},
+              {"labels", pairs_of(description.labels)}});
+  return body.insert(body.size() - 1, shape.no_agent ? R"(,"agent":false)" : "");
 }
 
 std::string program_body(const protocol::Program& program, json::object fields) {
@@ -149,6 +154,21 @@ std::string request_text(Kind kind, std::string_view bytes) {
       const auto fork = decoded<ForkRequest>(bytes);
       return sparse({{"count", fork.count}, {"checkpoint", text(fork.checkpoint)}});
     }
+    case Kind::console:
+      return R"({"input":)" + json::serialize(text(bytes)) + '}';
+    case Kind::screenshot:
+      return "{}";
+    case Kind::keyboard: {
+      const auto typing = decoded<Typing>(bytes);
+      return sparse({{"text", text(typing.text)}, {"keys", list_of(typing.keys)}});
+    }
+    case Kind::mouse: {
+      const auto pointing = decoded<Pointing>(bytes);
+      return sparse({{"x", pointing.x},
+                     {"y", pointing.y},
+                     {"button", text(word_for(kButtons, pointing.button))},
+                     {"action", text(word_for(kGestures, pointing.gesture))}});
+    }
     case Kind::checkpoint:
       return R"({"name":)" + json::serialize(text(bytes)) + '}';
     case Kind::rollback:
@@ -208,6 +228,9 @@ json::object result_of(const trajectory::Entry& entry, std::string_view bytes) {
     case Kind::checkpoint:
       result["size_bytes"] = decoded<Checkpointed>(bytes).size_bytes;
       break;
+    case Kind::screenshot:
+      result = {{"size_bytes", bytes.size()}, {"content_base64", to_base64(bytes)}};
+      break;
     case Kind::fork:
       result["sandboxes"] = list_of(decoded<Forked>(bytes).ids);
       break;
@@ -234,8 +257,9 @@ std::string result_text(const trajectory::Entry& entry) {
 
 std::string name_of(Kind kind, std::string_view request) {
   constexpr std::string_view kNames[] = {
-      "create", "command",  "start",      "input",    "signal", "resize", "kill",   "",     "memo",
-      "model",  "snapshot", "checkpoint", "rollback", "fork",   "pause",  "resume", "stop", "exit"};
+      "create", "command", "start",    "input",      "signal",   "resize", "kill",  "",
+      "memo",   "model",   "snapshot", "checkpoint", "rollback", "fork",   "pause", "resume",
+      "stop",   "exit",    "console",  "screenshot", "keyboard", "mouse"};
   static_assert(std::size(kNames) == static_cast<size_t>(kLastKind) + 1);
   if (kind != Kind::transfer) {
     return std::string(kind <= kLastKind ? kNames[static_cast<size_t>(kind)] : "");

@@ -7,8 +7,9 @@
 namespace dsec::api::v1 {
 namespace {
 
-json::object with_carried(json::object answer, bool replayed) {
-  answer["carried"] = kCarried;
+json::object with_carried(const Sandbox& sandbox, json::object answer, bool replayed) {
+  const bool is_vm = sandbox.record.description.shape.kind != BackendKind::container;
+  answer["carried"] = is_vm ? "memory" : "files";
   answer["replayed"] = replayed;
   return answer;
 }
@@ -50,7 +51,7 @@ Task<Result<>> fork(Call& call) {
     DSEC_CO_TRY(fork, co_await call.node.sandboxes().find(id));
     forks.push_back(view(call.node, fork->record));
   }
-  co_return co_await call.answer(201, with_carried(std::move(answer), forked.replayed));
+  co_return co_await call.answer(201, with_carried(*sandbox, std::move(answer), forked.replayed));
 }
 
 struct CheckpointBody {
@@ -68,7 +69,7 @@ Task<Result<>> checkpoint(Call& call) {
   const Step step = call.step(body.step);
   DSEC_CO_TRY(kept, co_await call.node.forks().checkpoint(sandbox, body.name, step));
   const Checkpoint made{body.name, kept.index, kept.value.size_bytes};
-  co_return co_await call.answer(201, with_carried(to_json(made), kept.replayed));
+  co_return co_await call.answer(201, with_carried(*sandbox, to_json(made), kept.replayed));
 }
 
 Task<Result<>> list_checkpoints(Call& call) {
@@ -101,7 +102,8 @@ Task<Result<>> roll_back(Call& call) {
   DSEC_CO_TRY(sandbox, co_await begin(call, body.form()));
   const Step step = call.step(body.step);
   DSEC_CO_TRY(replayed, co_await call.node.forks().roll_back(sandbox, body.checkpoint, step));
-  co_return co_await call.answer(200, with_carried(view(call.node, sandbox->record), replayed));
+  co_return co_await call.answer(
+      200, with_carried(*sandbox, view(call.node, sandbox->record), replayed));
 }
 
 constexpr Route kRoutes[] = {

@@ -15,15 +15,16 @@ std::span<const Route> image_routes();
 std::span<const Route> store_routes();
 std::span<const Route> trajectory_routes();
 std::span<const Route> fork_routes();
+std::span<const Route> device_routes();
 std::span<const Route> job_routes();
 std::span<const Route> hosted_routes();
 
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto group :
-         {command_routes(), sandbox_routes(), process_routes(), file_routes(), trajectory_routes(),
-          fork_routes(), job_routes(), hosted_routes(), image_routes(), store_routes()}) {
+    for (const auto group : {command_routes(), sandbox_routes(), process_routes(), file_routes(),
+                             trajectory_routes(), fork_routes(), device_routes(), job_routes(),
+                             hosted_routes(), image_routes(), store_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

@@ -13,6 +13,8 @@ extern "C" __attribute__((visibility("hidden"))) const char dsec_agent_begin[], 
 
 namespace dsec::container {
 
+std::string_view AgentBinary::bytes() { return {dsec_agent_begin, dsec_agent_end}; }
+
 Result<AgentBinary> AgentBinary::load() {
   // Linux 6.3 wants to be told that a memfd will be executed, and older ones refuse the flag.
   constexpr unsigned kExecutable = 0x10;
@@ -21,7 +23,7 @@ Result<AgentBinary> AgentBinary::load() {
     number = memfd_create("dsec-agent", MFD_CLOEXEC | MFD_ALLOW_SEALING);
   }
   DSEC_TRY(program, own_fd(number, "make a memfd for the agent (is vm.memfd_noexec 2?)"));
-  DSEC_CHECK(write_all(program.get(), {dsec_agent_begin, dsec_agent_end}));
+  DSEC_CHECK(write_all(program.get(), bytes()));
   DSEC_SYS(
       fcntl(program.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL),
       "seal the agent");

@@ -10,6 +10,7 @@ class AgentBinary {
  public:
   // The calling thread's mount namespace is the one that the processes start in.
   static Result<AgentBinary> load();
+  static std::string_view bytes();
 
   // Starts it in the given cgroups, apart from the server's session and not as its child, and
   // waits until it has taken `role`, an encoded Keep or Launch. Gives its control socket.

@@ -46,6 +46,7 @@ class Container final : public Instance {
   std::optional<uint64_t> measure_disk() const override;
 
   std::string socket_path() const;
+  std::vector<pid_t> work_processes() const { return host_.cgroups.processes(name); }
 
   // Kills the agent, and with it the whole PID namespace. Gives a pidfd, unless it was gone.
   Fd kill() const;

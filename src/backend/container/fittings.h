@@ -14,7 +14,8 @@ struct Fittings {
 
   protocol::Role role = protocol::Role::agent;
   std::vector<std::string> argv;
-  std::vector<Fd> descriptors;  // For the role's program, from protocol::kFirstPassedFd up.
+  std::vector<std::string> env;  // For the caller to put in its InstanceSpec.
+  std::vector<Fd> descriptors;   // For the role's program, from protocol::kFirstPassedFd up.
   std::vector<Mount> mounts;
   bool drives_devices = false;  // Its seccomp filter lets drivers' ioctls through.
   bool pinned = true;           // To as many CPUs as its limit.

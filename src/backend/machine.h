@@ -1,0 +1,60 @@
+// What an instance that is a virtual machine has besides. Only the event loop calls it.
+#pragma once
+
+#include "backend/backend.h"
+#include "image/snapshot.h"
+
+namespace dsec {
+
+// Root in a guest can bring about a halt or a silence, so those are the sandbox's own doing.
+enum class Fate : uint8_t { alive, halted, unresponsive, lost };
+
+// Keys that are down together, by QEMU's names.
+using Chord = std::vector<std::string>;
+
+enum class Button : uint8_t { none, left, middle, right, wheel_up, wheel_down };
+enum class Gesture : uint8_t { click, double_click, press, release };
+
+struct ConsoleText {
+  uint64_t offset = 0;  // Later than was asked for, if the start has been dropped.
+  std::string bytes;
+};
+
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  virtual bool is_emulated() const = 0;
+  virtual bool is_full() const = 0;  // It has a screen, a keyboard and a mouse.
+  virtual bool has_agent() const = 0;
+
+  // As last seen. It is watched while it has a process.
+  virtual Fate fate() const = 0;
+  // For when its agent has failed. Never gives alive.
+  virtual Task<Fate> diagnose() = 0;
+
+  // Writes it to disk and ends its process. Streams to its agent stay open, and wait. After a
+  // failure of either, it is as it was before, or else lost.
+  virtual bool is_suspended() const = 0;
+  virtual Task<Result<>> suspend() = 0;
+  virtual Task<Result<>> resume(const InstanceSpec& spec) = 0;
+
+  // Writes into an empty folder what InstanceSpec::saved takes. Gives its size.
+  virtual Task<Result<uint64_t>> save(int folder) = 0;
+
+  // As Instance::freeze and thaw, with the guest's help.
+  virtual Task<Result<>> freeze_work(bool frozen) = 0;
+  // While the work is frozen. What it gives blocks, and is for a worker thread.
+  virtual Task<Result<image::OpenRoot>> open_changes(int scratch) = 0;
+
+  virtual Result<ConsoleText> read_console(uint64_t offset) const = 0;
+  virtual Result<> write_console(std::string_view bytes) const = 0;
+
+  // For a full VM that is not suspended.
+  virtual Task<Result<std::string>> screenshot() = 0;  // A PNG file.
+  virtual Task<Result<>> press(const std::vector<Chord>& chords) = 0;
+  virtual Task<Result<>> point(uint32_t x, uint32_t y, Button button, Gesture gesture) = 0;
+  virtual Task<Result<Fd>> open_vnc() = 0;
+};
+
+}  // namespace dsec
