@@ -21,7 +21,9 @@ import signal
 import pytest
 from harness import Server, binary
 from harness.base_image import cached_images
+from harness.debian_disk import cached_disk
 from harness.stores import FaultyProxy, Imitation3fs, SeaweedFS, find_weed
+from harness.vms import QEMU, vm_config
 
 
 def pytest_configure():
@@ -34,7 +36,8 @@ def pytest_addoption(parser):
     group = parser.getgroup("conformance")
     group.addoption("--dsec-url", help="test this running server; its key is $DSEC_API_KEY")
     group.addoption("--dsec-image", default="base", help="the image that cases run in")
-    group.addoption("--dsec-backend", action="append", help="may repeat; default: all")
+    group.addoption("--dsec-disk", default="debian", help="the same, for full VMs")
+    group.addoption("--dsec-backend", action="append", help="run all cases on it; may repeat")
 
 
 def _fail_if_skipped_in_ci(report):
@@ -103,9 +106,39 @@ def shared_server(base_images):
         yield server
 
 
+@pytest.fixture(scope="session")
+def shared_vm_server(base_images):
+    if not os.path.exists(QEMU):
+        pytest.skip("QEMU is not installed; run `make tools`")
+    with contextlib.closing(Server(vm_config(), base_images)) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def microvm_server(shared_vm_server):
+    """As `server`, with a guest kernel. Templates that one test makes serve the next."""
+    yield from _lend(shared_vm_server)
+
+
+@pytest.fixture(scope="session")
+def disk_image(shared_vm_server):
+    return shared_vm_server.import_image(cached_disk(), "debian")
+
+
+@pytest.fixture
+def vm_server(disk_image, microvm_server):
+    """The same, with a bootable disk as `debian`."""
+    return microvm_server
+
+
 @pytest.fixture
 def server(shared_server):
     """The shared `Server`, with `base`. Sandboxes and images that the test leaves are deleted."""
+    yield from _lend(shared_server)
+
+
+def _lend(shared_server):
     if not shared_server.is_running:
         shared_server.start()  # The test that it died in has failed; the rest need not.
     log_start = len(shared_server.log())

@@ -82,6 +82,9 @@ struct Launch {
 }
 
 Result<std::string> find_program(const std::string& name) {
+  if (name.starts_with('/')) {
+    return name;
+  }
   const char* path = std::getenv("PATH");
   const std::string folders = cat(path != nullptr ? path : "", ":/usr/bin:/bin");
   for (const auto folder : split(folders, ':')) {

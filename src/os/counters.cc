@@ -7,7 +7,7 @@ namespace dsec {
 std::optional<uint64_t> counter_in(std::string_view text, std::string_view key) {
   for (size_t at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
     const std::string_view rest = text.substr(at + key.size());
-    if ((at == 0 || text[at - 1] == '\n') && rest.starts_with(' ')) {
+    if ((at == 0 || text[at - 1] == '\n') && (rest.starts_with(' ') || rest.starts_with('\t'))) {
       const std::string_view value = trim(rest);
       return parse_number<uint64_t>(value.substr(0, value.find_first_of(" \n")));
     }

@@ -122,7 +122,10 @@ class Client:
         return socket.create_connection(self.address, timeout=TIMEOUT_S)
 
     def create(self, image: str = "base", **fields: Any) -> "Sandbox":
-        answer = self.post("/v1/sandboxes", {"image": image, **fields})
+        # The first VM of an image boots, which under emulation takes long.
+        is_vm = fields.get("backend", "container") != "container" or "isolation" in fields
+        body = {"image": image} | ({"wait_s": 900} if is_vm else {}) | fields
+        answer = self.request("POST", "/v1/sandboxes", body, timeout_s=900 if is_vm else TIMEOUT_S)
         return Sandbox(self, answer.expect(200, 201).json())
 
     def sandboxes(self, **query: Any) -> list[Json]:

@@ -226,5 +226,6 @@ class Server(Client):
             *(f"mount {line}" for line in host.mounts_mentioning(name)),
             *(f"loop device {device}" for device in self.loop_devices()),
             *(f"cgroup {path}" for path in self.cgroups()),
+            *(f"folder {path}" for path in self.state_dir.glob("vms/[lt]*/*")),
             *(f"folder containers/live/{folder}" for folder in self.container_folders()),
         ]

@@ -15,39 +15,39 @@ COUNTER = "n=0; while :; do n=$((n + 1)); echo $n > /dev/shm/n; sleep 0.1; done 
 def create(server, image="base", **fields):
     """A microVM, with its QEMU's pid as `monitor`."""
     before = monitors(server)
-    sandbox = server.create(image, backend="microvm", wait_s=600, **fields)
+    sandbox = server.create(image, backend="microvm", **fields)
     (sandbox.monitor,) = monitors(server) - before
     return sandbox
 
 
 @pytest.fixture
-def vm(vm_server):
-    return create(vm_server)
+def vm(microvm_server):
+    return create(microvm_server)
 
 
 def count_of(sandbox):
     return int(sandbox.output("until grep . /dev/shm/n; do :; done"))
 
 
-def test_it_has_a_kernel_of_its_own_and_says_how_it_runs(vm_server):
-    sandbox = vm_server.create(isolation="kernel", wait_s=600)
+def test_it_has_a_kernel_of_its_own_and_says_how_it_runs(microvm_server):
+    sandbox = microvm_server.create(isolation="kernel")
     assert (sandbox.created["backend"], sandbox.created["isolation"]) == ("microvm", "kernel")
     assert sandbox.output("uname -r").strip().endswith("cloud-amd64")
     sandbox.output("mount -t tmpfs none /mnt && mkdir /mnt/a && unshare -n true")
-    doctor = vm_server.cli("doctor", "--state-dir", vm_server.state_dir).stdout
+    doctor = microvm_server.cli("doctor", "--state-dir", microvm_server.state_dir).stdout
     assert ("VMs are emulated" in doctor) == sandbox.created["emulated"], doctor
 
 
-def test_qemu_is_confined_and_cannot_write_its_template(vm_server, vm):
+def test_qemu_is_confined_and_cannot_write_its_template(microvm_server, vm):
     status = host.status(vm.monitor)
     assert int(status["Uid"].split()[0]) > 100_000
     assert (status["CapEff"], status["CapBnd"]) == ("0" * 16, "0" * 16)
     assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
     for kind in ("user", "pid", "net", "mnt", "ipc"):
         assert os.readlink(f"/proc/{vm.monitor}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
-    assert not os.path.exists(f"/proc/{vm.monitor}/root{vm_server.state_dir}")
+    assert not os.path.exists(f"/proc/{vm.monitor}/root{microvm_server.state_dir}")
 
-    template = folder_of(vm_server, vm.monitor) / "memory"
+    template = folder_of(microvm_server, vm.monitor) / "memory"
     assert (template.stat().st_uid, template.stat().st_mode & 0o777) == (0, 0o400)
     maps = [line for line in host.read(f"/proc/{vm.monitor}/maps").splitlines() if "/memory" in line]
     maps = [line for line in maps if line.endswith("/memory")]
@@ -57,8 +57,8 @@ def test_qemu_is_confined_and_cannot_write_its_template(vm_server, vm):
     assert template.stat().st_mtime_ns == changed
 
 
-def test_clones_share_memory_and_nothing_else(vm_server, vm):
-    other = create(vm_server, env={"WHO": "other"})
+def test_clones_share_memory_and_nothing_else(microvm_server, vm):
+    other = create(microvm_server, env={"WHO": "other"})
     memory = memory_kib(other.monitor)
     assert memory["Shared_Clean"] + memory["Shared_Dirty"] > 1024
     probe = "head -c 16 /dev/urandom | md5sum; cat /proc/sys/kernel/random/boot_id"
@@ -77,27 +77,27 @@ def test_the_clock_is_right_after_a_restore(vm):
 
 
 @pytest.mark.parametrize("dax", [False, True])
-def test_layers_are_stacked(vm_server, tmp_path, dax):
+def test_layers_are_stacked(microvm_server, tmp_path, dax):
     for number in range(10):
         folder = tmp_path / str(number)
         folder.mkdir()
         (folder / "top").write_text(str(number))
         (folder / f"own-{number}").write_bytes(os.urandom(300_000))
-        vm_server.import_layer(folder, f"part-{number}", at="/tmp/parts")
-    sandbox = create(vm_server, layers=[f"part-{number}" for number in range(10)], dax=dax)
+        microvm_server.import_layer(folder, f"part-{number}", at="/tmp/parts")
+    sandbox = create(microvm_server, layers=[f"part-{number}" for number in range(10)], dax=dax)
     assert sandbox.output("cat /tmp/parts/top; stat -c %a /tmp") == "91777\n"
     assert sandbox.read("/tmp/parts/own-3") == (tmp_path / "3/own-3").read_bytes()
     assert ("pmem0p1\n" in sandbox.output("cat /proc/partitions")) == dax
 
 
-def test_a_pause_ends_the_process_and_keeps_everything(vm_server, vm):
+def test_a_pause_ends_the_process_and_keeps_everything(microvm_server, vm):
     vm.output("V=kept; cd /etc", shell="a")
     vm.output(COUNTER)
     waiting = vm.begin("touch /tmp/began; until [ -e /tmp/go ]; do sleep 0.1; done; echo done")
     vm.wait_for("test -e /tmp/began")
     count = count_of(vm)
     assert vm.pause()["reclaimed_bytes"] > 1 << 20
-    assert not host.is_alive(vm.monitor) and not monitors(vm_server)
+    assert not host.is_alive(vm.monitor) and not monitors(microvm_server)
     assert vm.output("echo $V; pwd; touch /tmp/go", shell="a") == "kept\n/etc\n"
     assert Client.receive(waiting).expect(200).json()["stdout"] == "done\n"
     wait_until(lambda: count_of(vm) > count, "the counter to go on")
@@ -132,16 +132,16 @@ def test_pauses_lose_no_write_and_no_byte_of_a_stream(vm):
 
 
 @pytest.mark.parametrize("paused", [False, True])
-def test_a_fork_carries_memory_and_processes(vm_server, vm, paused):
+def test_a_fork_carries_memory_and_processes(microvm_server, vm, paused):
     vm.output("V=before; echo parent > /root/f", shell="a")
     vm.output(COUNTER)
     count = count_of(vm)
     if paused:
         vm.pause()
-    answer = vm_server.post(f"{vm.route}/fork", {"count": 2}).expect(201).json()
+    answer = microvm_server.post(f"{vm.route}/fork", {"count": 2}).expect(201).json()
     assert answer["carried"] == "memory"
     assert vm.state() == ("paused" if paused else "running")
-    first, second = (type(vm)(vm_server, fork) for fork in answer["sandboxes"])
+    first, second = (type(vm)(microvm_server, fork) for fork in answer["sandboxes"])
     vm.delete()
     first.output("V=changed; echo first > /root/f", shell="a")
     assert second.output("echo $V; cat /root/f", shell="a") == "before\nparent\n"
@@ -158,7 +158,7 @@ def test_a_rollback_brings_back_processes(vm):
     assert vm.output("echo $V; test ! -e /late", shell="a") == "early\n"
 
 
-def test_a_snapshot_is_the_image_that_a_container_would_give(vm_server, vm):
+def test_a_snapshot_is_the_image_that_a_container_would_give(microvm_server, vm):
     changes = """set -e; mkdir -p /w/answers; cd /w; echo x > answers/key; echo ls > ~/.bash_history
         seq 200000 > large; ln large linked; ln -s large link; truncate -s 1G holes; echo e >> holes
         : > empty; mkfifo fifo; chown user:user empty; chmod 4750 empty
@@ -169,12 +169,12 @@ def test_a_snapshot_is_the_image_that_a_container_would_give(vm_server, vm):
         tail -c 2 w/holes; python3 -c "import os; print(os.getxattr('w/large', 'user.k'))"
     """
     seen = []
-    for name, sandbox in (("of-vm", vm), ("of-container", vm_server.create())):
+    for name, sandbox in (("of-vm", vm), ("of-container", microvm_server.create())):
         sandbox.output(changes)
         sandbox.pause()
         sandbox.snapshot(name, exclude=["/w/answers"])
-        assert sandbox.state() == "paused" and not monitors(vm_server)
-        seen.append(vm_server.create(name).output(listing))
+        assert sandbox.state() == "paused" and not monitors(microvm_server)
+        seen.append(microvm_server.create(name).output(listing))
     assert seen[0] == seen[1]
     assert "w/apt/apt.conf.d" in seen[0] and "answers" not in seen[0] and "_history" not in seen[0]
     assert vm.output("cat /w/answers/key") == "x\n"
@@ -194,34 +194,34 @@ def test_a_large_file_goes_in_and_out(vm):
         ("echo 1 > /sys/fs/cgroup/agent/cgroup.kill; sleep 60", None),
     ],
 )
-def test_a_guest_that_ends_itself_is_to_blame(vm_server, vm, command, reason):
+def test_a_guest_that_ends_itself_is_to_blame(microvm_server, vm, command, reason):
     error = vm.try_run(command).error(410, "sandbox_stopped")
     assert error["stop_reason"] == (reason or error["stop_reason"])
     assert error["stop_reason"] in ("guest_halted", "guest_unresponsive")
     assert vm.describe()["stop_reason"] == error["stop_reason"]
-    wait_until(lambda: not vm_folders(vm_server) and not monitors(vm_server), "the teardown")
+    wait_until(lambda: not vm_folders(microvm_server) and not monitors(microvm_server), "the teardown")
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_a_killed_qemu_is_a_platform_fault(vm_server, vm, number):
+def test_a_killed_qemu_is_a_platform_fault(microvm_server, vm, number):
     waiting = vm.begin("touch /tmp/began; sleep 600")
     vm.wait_for("test -e /tmp/began")
     os.kill(vm.monitor, number)
     error = Client.receive(waiting).error(410, "sandbox_lost", fault="platform")
     assert (error["stop_reason"], error["executed"]) == ("crashed", "unknown")
-    wait_until(lambda: not vm_folders(vm_server), "the teardown")
+    wait_until(lambda: not vm_folders(microvm_server), "the teardown")
 
 
-def test_the_end_of_an_idle_vm_is_noticed(vm_server, vm):
+def test_the_end_of_an_idle_vm_is_noticed(microvm_server, vm):
     os.kill(vm.monitor, signal.SIGKILL)
-    wait_until(lambda: not vm_folders(vm_server), "the teardown")
+    wait_until(lambda: not vm_folders(microvm_server), "the teardown")
     assert vm.state() == "lost"
 
 
-def test_the_console_is_readable_and_a_screen_is_refused(vm_server, vm):
+def test_the_console_is_readable_and_a_screen_is_refused(microvm_server, vm):
     vm.output("echo on-the-console > /dev/ttyS0")
-    wait_until(lambda: b"on-the-console" in vm_server.get(f"{vm.route}/console").body, "the text")
-    vm_server.get(f"{vm.route}/screenshot").error(400, "invalid_request", "fullvm")
+    wait_until(lambda: b"on-the-console" in microvm_server.get(f"{vm.route}/console").body, "the text")
+    microvm_server.get(f"{vm.route}/screenshot").error(400, "invalid_request", "fullvm")
 
 
 def test_vms_survive_the_server(start_server):

@@ -36,6 +36,11 @@ constexpr std::string_view kKernelFlags =
     "transparent_hugepage=never init_on_alloc=0 page_alloc.shuffle=0 nowatchdog "
     "rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 i8042.noaux i8042.nokbd";
 
+// Code is translated anew for each address that it has, so random ones make programs start three
+// times as slowly.
+constexpr std::string_view kEmulatedKernelFlags =
+    " norandmaps mitigations=off tsc=reliable tsc_early_khz=";
+
 // An emulated guest's counter is the host's, and its own attempt to time it fails under load.
 uint64_t counter_khz() {
 #ifdef __x86_64__
@@ -171,8 +176,7 @@ class CommandLine {
       DSEC_CHECK(fittings_.add_host_path(launch_.kernel->initramfs, "/initramfs", false));
       add("-kernel", "/kernel");
       add("-initrd", "/initramfs");
-      add("-append", kKernelFlags,
-          hardware_.kvm ? "" : cat(" mitigations=off tsc=reliable tsc_early_khz=", counter_khz()));
+      add("-append", kKernelFlags, hardware_.kvm ? "" : cat(kEmulatedKernelFlags, counter_khz()));
     }
     return {};
   }
