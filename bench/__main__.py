@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.harness.server import REPOSITORY, binary
 from tests.harness.stores import find_weed
 
-from . import burst, cold, composition, footprint, history, preemption, report, speed, states
+from . import burst, cold, composition, footprint, history, preemption, report, speed, states, vms
 from .setting import Scale
 
 # Density is first: kernel caches that other measures leave would hide some of its growth.
@@ -27,6 +27,11 @@ MEASURES = {
     "pause": states.pause,
     "fork": states.fork,
     "preemption": preemption.preemption,
+    "vm-create": vms.create,
+    "vm-density": vms.density,
+    "vm-dax": vms.shared_reads,
+    "vm-pause": vms.pauses,
+    "backends": vms.costs,
 }
 # These use the large images and a store behind a limited link.
 STORE_MEASURES = {

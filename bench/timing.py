@@ -24,7 +24,10 @@ class Samples:
     def take(self) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self._ms.append((time.perf_counter() - start) * 1000)
+        self.add(time.perf_counter() - start)
+
+    def add(self, seconds: float) -> None:
+        self._ms.append(seconds * 1000)
 
     def percentile(self, rank: int) -> float:
         return sorted(self._ms)[math.ceil(len(self._ms) * rank / 100) - 1]
