@@ -63,6 +63,7 @@ Result<http::Request> Api::make_request(const Call& call) const {
                         .write_body = call.write_body,
                         .patience = call.patience};
   request.target.segments.insert(request.target.segments.end(), call.path.begin(), call.path.end());
+  request.headers.insert(request.headers.end(), call.headers.begin(), call.headers.end());
   if (call.json) {
     request.headers.emplace_back("Content-Type", "application/json");
     request.body = to_text(*call.json);

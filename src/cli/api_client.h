@@ -21,6 +21,7 @@ struct Call {
   std::function<Result<>(const http::BodySink&)> write_body;
   Duration patience = 90s;
   Duration retry_for = 30s;
+  http::Fields headers;
 };
 
 // One connection, for one thread.
@@ -43,6 +44,8 @@ class Api {
   Result<std::string_view> read_some() { return client_->read_some(); }
   // The end of the answer is an error: every stream has a last event that says so.
   Result<json::object> read_event();
+  // In place of reading the answer, for a call with an Upgrade header.
+  Result<http::Tunnel> take_tunnel() { return client_->take_tunnel(); }
   void hang_up() { client_.reset(); }
 
  private:

@@ -16,10 +16,12 @@ struct Credentials;
 // Named as in the API. Lists hold NAME=VALUE.
 struct SandboxOptions {
   std::string image;
-  std::optional<std::string> backend, workdir, user, qos, job, key;
+  std::optional<std::string> backend, isolation, firmware, workdir, user, qos, job, key;
   std::optional<int64_t> memory_limit_mb, memory_request_mb, disk_limit_mb, pids_limit;
   std::optional<double> cpu_cores_limit, ttl_running_stop, ttl_paused_stop, wait_s;
   std::vector<std::string> layers, env, labels, network_rules;
+  bool dax = false;
+  bool no_agent = false;
 };
 
 struct ProcessOptions {

@@ -24,6 +24,14 @@ Result<json::object> parse_network_rules(const std::vector<std::string>& pairs) 
 Result<json::object> describe(const SandboxOptions& options) {
   json::object body{{"image", options.image}};
   set_if_given(body, "backend", options.backend);
+  set_if_given(body, "isolation", options.isolation);
+  set_if_given(body, "firmware", options.firmware);
+  if (options.dax) {
+    body["dax"] = true;
+  }
+  if (options.no_agent) {
+    body["agent"] = false;
+  }
   set_if_given(body, "memory_limit_mb", options.memory_limit_mb);
   set_if_given(body, "memory_request_mb", options.memory_request_mb);
   set_if_given(body, "cpu_cores_limit", options.cpu_cores_limit);
@@ -64,7 +72,8 @@ Result<std::string> id_of_live(const json::object& sandbox) {
 
 void explain_wait(const Error& error, const std::string& image) {
   if (error.code == Code::image_importing) {
-    notify(cat("importing image ", quote(image), " on first use, which can take minutes; waiting"));
+    notify(cat("importing image ", quote(image),
+               " on first use, or booting it for a VM, which can take minutes; waiting"));
   } else {
     notify(cat("waiting for room: ", error.message));
   }

@@ -105,6 +105,18 @@ Summary of_model_call(const json::object& request, const json::object& result, L
               format_block("answer", json_at(result, "response"), length)};
 }
 
+Summary of_device_input(const LogEntry& entry) {
+  const json::object& request = entry.request;
+  if (entry.kind == "mouse") {
+    return {
+        cat(size_at(request, "x"), ',', size_at(request, "y"), other_fields(request, {"x", "y"}))};
+  }
+  if (const auto keys = texts_at(request, "keys"); !keys.empty()) {
+    return {join(keys)};
+  }
+  return {cat('"', bytes_at(request, entry.kind == "console" ? "input" : "text"), '"')};
+}
+
 Summary summarise(const LogEntry& entry, Length length) {
   static const json::object none;
   const json::object& request = entry.request;
@@ -129,6 +141,12 @@ Summary summarise(const LogEntry& entry, Length length) {
                 other_fields(request, {"process", "data_base64", "close"}),
                 flag_at(request, "close") ? ", end of input" : ""),
             "", format_block("stdin ", bytes_at(request, "data"), length)};
+  }
+  if (entry.is_device_input()) {
+    return of_device_input(entry);
+  }
+  if (kind == "screenshot") {
+    return {"PNG", format_size(size_at(result, "size_bytes"))};
   }
   if (kind == "memo") {
     return {text_at(request, "name"), "",

@@ -6,6 +6,7 @@
 
 #include "cli/build_command.h"
 #include "cli/commands.h"
+#include "cli/device_commands.h"
 #include "cli/server_commands.h"
 #include "cli/store_check.h"
 
@@ -32,6 +33,7 @@ struct Arguments {
   ForkOptions fork;
   std::string job, checkpoint;
   std::vector<std::string> checkpoints;
+  DeviceOptions device;
   ImportOptions import;
   BulkOptions bulk;
   BuildOptions build;
@@ -71,6 +73,7 @@ struct Command {
 
 std::vector<Command> sandbox_grammar(Arguments& to);
 std::vector<Command> rollout_grammar(Arguments& to);
+std::vector<Command> device_grammar(Arguments& to);
 std::vector<Command> image_grammar(Arguments& to);
 std::vector<Command> server_grammar(Arguments& to);
 

@@ -21,6 +21,9 @@ struct LogEntry {
   bool succeeded() const { return result && error().empty(); }
   bool is_read() const { return kind == "read_file" || kind == "read_folder"; }
   bool is_write() const { return kind == "write_file" || kind == "write_folder"; }
+  bool is_device_input() const {
+    return kind == "console" || kind == "keyboard" || kind == "mouse";
+  }
   bool is_for_process() const {
     return kind == "input" || kind == "signal" || kind == "resize" || kind == "kill" ||
            kind == "exit";

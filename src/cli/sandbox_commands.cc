@@ -49,9 +49,13 @@ Row row_for(const json::object& sandbox) {
   for (const auto& label : all_labels) {
     labels += cat(labels.empty() ? "" : ",", label.key(), '=', text_at(all_labels, label.key()));
   }
-  return {text_at(sandbox, "id"),    state,
-          text_at(sandbox, "image"), format_time(text_at(sandbox, "created_at")),
-          text_at(sandbox, "job"),   labels};
+  return {text_at(sandbox, "id"),
+          state,
+          text_at(sandbox, "backend"),
+          text_at(sandbox, "image"),
+          format_time(text_at(sandbox, "created_at")),
+          text_at(sandbox, "job"),
+          labels};
 }
 
 std::string quote_for_shell(std::string_view text) {
@@ -78,7 +82,7 @@ Result<> ps_command(Api& api, const ListOptions& options) {
   }
   std::vector<Row> rows;
   if (!options.quiet) {
-    rows.push_back({"ID", "STATE", "IMAGE", "CREATED (UTC)", "JOB", "LABELS"});
+    rows.push_back({"ID", "STATE", "BACKEND", "IMAGE", "CREATED (UTC)", "JOB", "LABELS"});
   }
   for (const json::value& sandbox : sandboxes) {
     const json::object& fields = sandbox.get_object();

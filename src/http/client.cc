@@ -4,16 +4,24 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <climits>
 
 namespace dsec::http {
 namespace {
 
 constexpr Duration kConnectPatience = 10s;
+constexpr unsigned kSwitching = 101;
 
 Failure perhaps_executed(Error error) {
   error.executed = Executed::unknown;
   return Failure(std::move(error));
+}
+
+bool asks_to_switch(const Request& request) {
+  return std::ranges::any_of(request.headers, [](const auto& header) {
+    return equal_ignoring_case(header.first, "Upgrade");
+  });
 }
 
 }  // namespace
@@ -169,12 +177,13 @@ Result<> Client::receive() {
   return fail_errno("read from ", authority_);
 }
 
-Result<> Client::read_head() {
+Result<> Client::read_head(bool may_switch) {
   while (true) {
     DSEC_TRY(complete, parser_.parse_head());
     if (!complete) {
       DSEC_CHECK(receive());
-    } else if (parser_.head().status < 200) {
+    } else if (parser_.head().status < 200 &&
+               !(may_switch && parser_.head().status == kSwitching)) {
       parser_.next_message();
     } else {
       return {};
@@ -193,13 +202,21 @@ Result<MessageHead> Client::send(const Request& request) {
   answered_early_ = false;
   auto exchanged = send_request(std::move(head), request);
   if (exchanged || answered_early_) {
-    exchanged = read_head();
+    exchanged = read_head(asks_to_switch(request));
   }
   if (!exchanged) {
     hang_up();
     return perhaps_executed(exchanged.error());
   }
   return parser_.head();
+}
+
+Result<Tunnel> Client::take_tunnel() {
+  if (!socket_ || parser_.head().status != kSwitching) {
+    return fail(Code::invalid_request, authority_, " did not switch protocols; a proxy on the way ",
+                "must pass the Upgrade header on");
+  }
+  return Tunnel{std::move(socket_), parser_.take_input()};
 }
 
 Result<std::string_view> Client::read_some() {

@@ -24,6 +24,12 @@ struct Request {
   Duration patience = 60s;
 };
 
+// A connection that no longer speaks HTTP.
+struct Tunnel {
+  Fd socket;             // It does not block.
+  std::string received;  // What came behind the answer's head.
+};
+
 // An error with `executed: no` means that nothing was sent.
 class Client {
  public:
@@ -37,6 +43,9 @@ class Client {
   // The next piece of the body, valid until the next call. Empty at the end.
   Result<std::string_view> read_some();
   Result<std::string> read_all(size_t limit);
+
+  // After the status 101, which only a request with an Upgrade header is given.
+  Result<Tunnel> take_tunnel();
 
   // Drops the connection, so that the server stops sending an unwanted body.
   void hang_up() { socket_.reset(); }
@@ -52,7 +61,7 @@ class Client {
   Result<> send_bytes(std::string_view bytes);
   Result<> send_request(std::string head, const Request& request);
   Result<> receive();
-  Result<> read_head();
+  Result<> read_head(bool may_switch);
 
   std::string authority_;
   HostPort server_;

@@ -226,6 +226,11 @@ Result<> Parser::end_of_input() {
 
 bool Parser::done() const { return machine_->done(); }
 
+std::string Parser::take_input() {
+  const size_t begin = std::exchange(begin_, end_);
+  return {buffer_.get() + begin, end_ - begin};
+}
+
 void Parser::next_message() {
   machine_->restart();
   // The list of headers keeps its room, which the next message will want too.

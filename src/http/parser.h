@@ -50,6 +50,9 @@ class Parser {
   Result<> end_of_input();
   bool done() const;
 
+  // After a switch of protocols: the bytes that came behind the head.
+  std::string take_input();
+
   // Moves on to the next message. Its bytes may be here already.
   void next_message();
 

@@ -61,8 +61,9 @@ std::string describe_agreement(const Findings& findings) {
   return text + '\n';
 }
 
-Result<int> replay_in(Replica replica, Script& script, double process_wait) {
-  DSEC_TRY(findings, Replayer(script, replica, from_seconds(process_wait)).run());
+Result<int> replay_in(Replica replica, Script& script, const LogEntry& create,
+                      double process_wait) {
+  DSEC_TRY(findings, Replayer(script, create, replica, from_seconds(process_wait)).run());
   const bool differs = !findings.difference.empty();
   DSEC_CHECK(print(differs ? findings.difference : describe_agreement(findings)));
   return differs ? kDiffers : 0;
@@ -100,7 +101,7 @@ Result<int> replay_command(Api& api, const ReplayOptions& options) {
     return fail_within(id.error(), "make a sandbox like the log's");
   }
 
-  auto exit_code = replay_in({interruptible, *id}, script, process_wait);
+  auto exit_code = replay_in({interruptible, *id}, script, create.value(), process_wait);
   interruptible.hang_up();
   leave(api, *id, options.keep);
   if (!exit_code && was_interrupted(exit_code.error())) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "cli/device_commands.h"
 #include "cli/display.h"
 #include "cli/entry_text.h"
 #include "cli/image_calls.h"
+#include "cli/interrupts.h"
 
 namespace dsec::cli {
 namespace {
@@ -96,6 +98,7 @@ Result<Difference> Replayer::take(const LogEntry& entry) {
     findings_.unwatched -= std::min<uint64_t>(findings_.unwatched, 1);
   } else {
     DSEC_CHECK(processes_.wait_before(entry, now_));
+    DSEC_CHECK(keep_pace(entry));
     DSEC_TRY(observed, repeat(entry));
     seen = std::move(observed);
     if (seems_to_mask_a_key(entry)) {
@@ -115,6 +118,19 @@ Result<Difference> Replayer::take(const LogEntry& entry) {
     ++findings_.same;
   }
   return std::move(seen.difference);
+}
+
+// Nothing tells when a guest is ready for input, or has acted on it. So it gets the time it had.
+Result<> Replayer::keep_pace(const LogEntry& entry) {
+  if (entry.is_device_input() || last_was_input_) {
+    const Duration had = std::clamp<LogTime>(now_ - last_logged_, 0ms, 24h);
+    const Deadline due = last_replayed_ + std::min(had, longest_wait_);
+    DSEC_CHECK(pause_for(std::max(due - Clock::now(), Duration()), replica_.api().interrupt()));
+  }
+  last_logged_ = now_;
+  last_replayed_ = Clock::now();
+  last_was_input_ = entry.is_device_input();
+  return {};
 }
 
 Result<Observation> Replayer::repeat(const LogEntry& entry) {
@@ -141,6 +157,9 @@ Result<Reply> Replayer::send(const LogEntry& entry) {
   }
   if (entry.is_for_process()) {
     return processes_.control(entry, now_);
+  }
+  if (entry.is_device_input()) {
+    return replica_.post({entry.kind}, entry.request, kTypingPatience);
   }
   if (entry.kind == "checkpoint") {
     return take_checkpoint(entry);
@@ -185,6 +204,9 @@ Result<Reply> Replayer::roll_back(const std::string& name) {
 Result<Reply> Replayer::become_fork() {
   while (!checkpoints_.empty()) {
     DSEC_CHECK(drop_checkpoint(std::string(checkpoints_.begin()->first)));
+  }
+  if (is_vm_) {
+    return Reply();  // Its fork has all that it had.
   }
   const std::string name = unique_name();
   json::object body;

@@ -17,11 +17,14 @@ struct Findings {
 
 class Replayer {
  public:
-  Replayer(Script& script, Replica& replica, Duration process_wait)
+  Replayer(Script& script, const LogEntry& create, Replica& replica, Duration process_wait)
       : script_(script),
         replica_(replica),
+        longest_wait_(process_wait),
         processes_(replica, process_wait),
-        transfers_(replica) {}
+        transfers_(replica),
+        is_vm_(text_at(create.request, "backend").ends_with("vm")),
+        last_logged_(create.time()) {}
 
   // Goes on from the entry after the create.
   Result<Findings> run();
@@ -29,6 +32,7 @@ class Replayer {
  private:
   void advance_clock(const LogEntry& entry);
   Result<Difference> take(const LogEntry& entry);
+  Result<> keep_pace(const LogEntry& entry);
   Result<Observation> repeat(const LogEntry& entry);
   Result<Reply> send(const LogEntry& entry);
   Result<Reply> take_checkpoint(const LogEntry& entry);
@@ -40,6 +44,7 @@ class Replayer {
 
   Script& script_;
   Replica& replica_;
+  Duration longest_wait_;
   ReplayedProcesses processes_;
   ReplayedTransfers transfers_;
   std::map<std::string, int64_t> checkpoints_;  // The replica's, with their entries' indexes.
@@ -49,6 +54,11 @@ class Replayer {
   LogTime paused_for_{};
   std::optional<std::chrono::milliseconds> paused_at_;
   LogTime busy_until_{};  // When the commands so far had all ended.
+  bool is_vm_;
+  // The last entry that was repeated: when it began in the log, and here.
+  LogTime last_logged_;
+  Deadline last_replayed_ = Clock::now();
+  bool last_was_input_ = false;
 };
 
 }  // namespace dsec::cli

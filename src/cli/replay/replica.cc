@@ -29,8 +29,10 @@ Result<std::optional<Error>> Replica::open(const Call& call) {
   }
   // The sandbox itself may be what is not found, or have been deleted by someone else.
   DSEC_TRY(sandbox, api_.call(to("GET", {})));
+  const std::string reason = text_at(sandbox, "stop_reason");
   const bool stopped_itself =
-      error.code == Code::sandbox_stopped && text_at(sandbox, "stop_reason") == "disk_limit";
+      error.code == Code::sandbox_stopped &&
+      (reason == "disk_limit" || reason == "guest_halted" || reason == "guest_unresponsive");
   if (stopped_itself || is_doing_of_sandbox(error.code)) {
     return std::optional(error);
   }
