@@ -40,6 +40,15 @@ Result<> make_read_only(const std::string& path) {
   return {};
 }
 
+Result<> restrict_mount(int mount, uint64_t flags) {
+  mount_attr attributes{};
+  attributes.attr_set = flags;
+  attributes.propagation = MS_PRIVATE;
+  DSEC_SYS(mount_setattr(mount, "", AT_EMPTY_PATH, &attributes, sizeof attributes),
+           "restrict a mount");
+  return {};
+}
+
 Result<> map_mount_ids(int mount, int user_namespace) {
   mount_attr attributes{};
   attributes.attr_set = MOUNT_ATTR_IDMAP;

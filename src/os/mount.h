@@ -24,6 +24,9 @@ Result<> attach_mount(int mount, int directory, const std::string& path);
 // For the mount at `path` and all beneath it.
 Result<> make_read_only(const std::string& path);
 
+// Sets MOUNT_ATTR_ flags on a detached mount, and keeps mounts from spreading to it or from it.
+Result<> restrict_mount(int mount, uint64_t flags);
+
 // Shifts the owners of a detached mount's files as `user_namespace` maps ids.
 Result<> map_mount_ids(int mount, int user_namespace);
 

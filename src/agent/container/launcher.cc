@@ -8,12 +8,12 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 
 #include <csignal>
 
 #include "agent/container/empty_root.h"
 #include "agent/container/setup.h"
+#include "os/devices.h"
 #include "os/file.h"
 #include "os/mount.h"
 #include "os/process.h"
@@ -22,32 +22,6 @@ namespace dsec::agent {
 namespace {
 
 using protocol::kControlFd;
-
-Result<> make_devices() {
-  struct Device {
-    const char* path;
-    unsigned major;
-    unsigned minor;
-  };
-  constexpr Device kDevices[] = {
-      {"/dev/null", 1, 3},   {"/dev/zero", 1, 5},    {"/dev/full", 1, 7},
-      {"/dev/random", 1, 8}, {"/dev/urandom", 1, 9}, {"/dev/tty", 5, 0},
-  };
-  constexpr std::pair<const char*, const char*> kLinks[] = {
-      {"/dev/fd", "/proc/self/fd"},       {"/dev/stdin", "/proc/self/fd/0"},
-      {"/dev/stdout", "/proc/self/fd/1"}, {"/dev/stderr", "/proc/self/fd/2"},
-      {"/dev/ptmx", "pts/ptmx"},
-  };
-  for (const Device& device : kDevices) {
-    DSEC_SYS(mknod(device.path, S_IFCHR, makedev(device.major, device.minor)), "make ",
-             device.path);
-    DSEC_SYS(chmod(device.path, 0666), "open up ", device.path);
-  }
-  for (const auto& [path, target] : kLinks) {
-    DSEC_SYS(symlink(target, path), "make ", path);
-  }
-  return {};
-}
 
 // The /dev and /sys that all containers share, read-only, and the folders that setup.cc mounts on.
 Result<> make_template() {
@@ -58,11 +32,12 @@ Result<> make_template() {
     carried.push_back({.from = path, .to = path, .optional = true});
   }
   DSEC_CHECK(enter_empty_root(carried));
-  for (const char* path : {"/dev/pts", "/dev/shm", "/sys/fs/cgroup", "/stage/proc", "/stage/dev",
-                           "/stage/sys", "/stage/private"}) {
+  for (const char* path :
+       {"/sys/fs/cgroup", "/stage/proc", "/stage/dev", "/stage/sys", "/stage/private"}) {
     DSEC_CHECK(make_directories(AT_FDCWD, path, 0755));
   }
-  DSEC_CHECK(make_devices());
+  DSEC_TRY(dev, ensure_directory(AT_FDCWD, "/dev", 0755));
+  DSEC_CHECK(fill_dev(dev.get()));
   for (const Carried& mount : carried) {
     if (access(mount.to.c_str(), F_OK) == 0) {
       DSEC_CHECK(make_read_only(mount.to));

@@ -8,8 +8,10 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
+#include <map>
 #include <span>
 
+#include "agent/container/jailer.h"
 #include "agent/protocol/startup.h"
 #include "agent/runtime/agent.h"
 #include "agent/runtime/identity.h"
@@ -23,6 +25,8 @@ namespace {
 struct Container {
   protocol::Activate request;
   std::vector<Fd> fds;
+  std::map<std::string, Fd> mounts;  // By target, so a folder comes before what is in it.
+  std::vector<Fd> passed;
   User user;
   Fd meminfo;
   Fd shell_folder;
@@ -108,6 +112,16 @@ Result<Fd> cover_file(const std::string& target, const std::string& name, std::s
   return std::move(file);
 }
 
+Result<> replace_dev(Container& container) {
+  const auto dev = container.mounts.extract("/dev");
+  if (!dev) {
+    return {};
+  }
+  DSEC_TRY(terminals, open_at(AT_FDCWD, "/dev/pts", O_PATH));
+  DSEC_CHECK(attach_mount(dev.mapped().get(), AT_FDCWD, "/dev"));
+  return attach_mount(terminals.get(), AT_FDCWD, "/dev/pts");
+}
+
 // Every superblock costs every memory cgroup of the machine a little, so one tmpfs serves all.
 // It gets half the memory, so that a full /dev/shm leaves room for the command that empties it.
 Result<> mount_private_files(Container& container) {
@@ -126,6 +140,9 @@ Result<> mount_private_files(Container& container) {
 
 // nproc follows the affinity mask; sysconf, and so Python's cpu_count(), reads the file.
 Result<> choose_cpus(Container& container) {
+  if (container.request.cpus.empty()) {
+    return {};
+  }
   cpu_set_t mask;
   CPU_ZERO(&mask);
   std::string list;
@@ -151,6 +168,22 @@ Result<> enter_root(Container& container) {
   return {};
 }
 
+Result<> attach_carried(Container& container) {
+  for (const auto& [target, mount] : std::exchange(container.mounts, {})) {
+    struct stat status{};
+    DSEC_SYS(fstat(mount.get(), &status), "stat ", target);
+    const bool is_folder = S_ISDIR(status.st_mode);
+    const std::string folder = is_folder ? target : target.substr(0, target.rfind('/') + 1);
+    DSEC_CHECK(make_directories(AT_FDCWD, folder, 0755));
+    if (!is_folder) {
+      unlink(target.c_str());
+      DSEC_CHECK(open_at(AT_FDCWD, target, O_WRONLY | O_CREAT | O_EXCL, 0644));
+    }
+    DSEC_CHECK(attach_mount(mount.get(), AT_FDCWD, target));
+  }
+  return {};
+}
+
 Result<> complete_image(Container& container) {
   if (mkdir("/tmp", 0) == 0) {
     DSEC_SYS(chmod("/tmp", 01777), "open up /tmp");
@@ -169,9 +202,11 @@ Result<> complete_image(Container& container) {
 }
 
 constexpr Step kActivation[] = {
+    {"replace /dev", replace_dev},
     {"mount private files", mount_private_files},
     {"choose CPUs", choose_cpus},
     {"enter the root", enter_root},
+    {"attach the host's files", attach_carried},
     {"complete the image", complete_image},
 };
 
@@ -186,6 +221,20 @@ Result<> run_steps(std::span<const Step> steps, Container& container) {
   return {};
 }
 
+// Takes in the Carry packets, and gives the one after them.
+Result<protocol::Envelope> receive_carried(int control, Container& container) {
+  while (true) {
+    DSEC_TRY(envelope, protocol::receive_envelope(control, kNever));
+    if (!wire::holds<protocol::Carry>(envelope.frame) || envelope.fds.size() != 1) {
+      return std::move(envelope);
+    }
+    DSEC_TRY(carry, wire::decode<protocol::Carry>(envelope.frame));
+    Fd& place =
+        carry.target.empty() ? container.passed.emplace_back() : container.mounts[carry.target];
+    place = std::move(envelope.fds[0]);
+  }
+}
+
 Result<> activate(protocol::Envelope envelope, Container& container) {
   DSEC_TRY(request, wire::decode<protocol::Activate>(envelope.frame));
   if (envelope.fds.size() < protocol::kActivateFdCount) {
@@ -196,7 +245,7 @@ Result<> activate(protocol::Envelope envelope, Container& container) {
   return run_steps(kActivation, container);
 }
 
-Surroundings surroundings_of(Container container) {
+Surroundings surroundings_of(Container& container) {
   auto& fds = container.fds;
   Surroundings surroundings{
       .env = std::move(container.request.env),
@@ -225,10 +274,14 @@ Surroundings surroundings_of(Container container) {
 Result<> run_container(Fd control) {
   Container container;
   DSEC_CHECK(protocol::report(control.get(), run_steps(kBlankSetup, container)));
-  DSEC_TRY(envelope, protocol::receive_envelope(control.get(), kNever));
+  DSEC_TRY(envelope, receive_carried(control.get(), container));
   DSEC_CHECK(protocol::report(control.get(), activate(std::move(envelope), container)));
   control.reset();
-  return run_agent(surroundings_of(std::move(container)));
+  if (container.request.role == protocol::Role::jailer) {
+    return run_jailer(surroundings_of(container), container.request.argv,
+                      std::move(container.passed));
+  }
+  return run_agent(surroundings_of(container));
 }
 
 }  // namespace dsec::agent

@@ -61,6 +61,19 @@ enum ActivateFd : size_t {
   kActivateFdCount,
 };
 
+// What a container's first process does.
+enum class Role : uint8_t { agent, jailer };
+
+constexpr int kFirstPassedFd = 10;
+
+// Any number go before Activate. Each carries a detached mount for `target`, or with no target a
+// descriptor for the role's program.
+struct Carry {
+  static constexpr Type kType = startup_type(5);
+  std::string target;
+  DSEC_WIRE(target)
+};
+
 // Turns a blank container into a sandbox. Answered with Done.
 struct Activate {
   static constexpr Type kType = startup_type(4);
@@ -70,8 +83,10 @@ struct Activate {
   uint64_t memory_bytes = 0;
   uint64_t disk_bytes = 0;
   uint32_t pids = 0;
-  std::vector<uint32_t> cpus;
-  DSEC_WIRE(env, workdir, user, memory_bytes, disk_bytes, pids, cpus)
+  std::vector<uint32_t> cpus;  // None: all.
+  Role role = Role::agent;
+  std::vector<std::string> argv;
+  DSEC_WIRE(env, workdir, user, memory_bytes, disk_bytes, pids, cpus, role, argv)
 };
 
 // A command that starts in a sandbox at its process limit may pass the limit by this much.

@@ -18,16 +18,6 @@ constexpr int kCannotRun = 126;
 constexpr int kNotFound = 127;
 constexpr uint8_t kKilled = 128 + SIGKILL;
 
-std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) {
-    pointers.push_back(const_cast<char*>(text.c_str()));
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 Result<> wire_up(const Wiring& wiring) {
   DSEC_SYS(setsid(), "start a session");
   // The agent's own 0, 1 and 2 are /dev/null.
@@ -102,6 +92,16 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
 }
 
 }  // namespace
+
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) {
+    pointers.push_back(const_cast<char*>(text.c_str()));
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
 
 Ending ending_of_status(int wait_status) {
   if (WIFSIGNALED(wait_status)) {

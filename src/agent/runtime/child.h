@@ -25,6 +25,9 @@ struct Ending {
 
 constexpr Ending kTimedOut{protocol::Outcome::timed_out, 137};
 
+// As exec takes them.
+std::vector<char*> pointers_to(const std::vector<std::string>& strings);
+
 Ending ending_of_status(int wait_status);
 
 // A death by SIGKILL, seen directly or through a shell, while the memory limit was killing.

@@ -9,7 +9,6 @@
 #include "async/workers.h"
 #include "backend/container/factory.h"
 #include "backend/container/project_quota.h"
-#include "backend/container/seccomp_policy.h"
 #include "base/log.h"
 #include "os/counters.h"
 #include "os/file.h"
@@ -38,7 +37,7 @@ Result<std::unique_ptr<Host>> open_host(const ContainerOptions& options) {
 // A start mostly waits, for the launcher, the agent or RCU.
 unsigned worker_count() { return std::clamp(2 * std::thread::hardware_concurrency(), 4U, 32U); }
 
-class ContainerBackend final : public Backend {
+class ContainerBackend final : public Containers {
  public:
   ContainerBackend(std::unique_ptr<Host> host, std::unique_ptr<Factory> factory,
                    uint64_t memory_capacity, Fd exhaustion, unsigned warm_pool)
@@ -69,13 +68,20 @@ class ContainerBackend final : public Backend {
   }
 
   Task<Result<std::shared_ptr<Instance>>> start(const InstanceSpec& spec) override {
-    auto blank = take_blank();
+    return start_fitted(spec, no_fittings_);
+  }
+
+  Task<Result<std::shared_ptr<Instance>>> start_fitted(const InstanceSpec& spec,
+                                                       const Fittings& fittings) override {
+    auto blank = fittings.drives_devices ? std::nullopt : take_blank();
     std::optional<Result<std::shared_ptr<Container>>> started;
     Event done;
     ++starting_;
     starters_.submit([&] {
-      auto ready = blank ? Result<Blank>(std::move(*blank)) : factory_->make_blank();
-      started = ready ? factory_->activate(std::move(*ready), spec) : Failure(ready.error());
+      auto ready =
+          blank ? Result<Blank>(std::move(*blank)) : factory_->make_blank(fittings.drives_devices);
+      started =
+          ready ? factory_->activate(std::move(*ready), spec, fittings) : Failure(ready.error());
       post([&] { done.set(); });
       RootBuilder::tidy();
     });
@@ -214,6 +220,7 @@ class ContainerBackend final : public Backend {
 
   std::unique_ptr<Host> host_;
   std::unique_ptr<Factory> factory_;
+  const Fittings no_fittings_{};
   MemoryGauge memory_;
   Deadline memory_stale_at_;
   Fd exhaustion_;
@@ -232,16 +239,15 @@ class ContainerBackend final : public Backend {
 
 }  // namespace
 
-Result<std::unique_ptr<Backend>> open_container_backend(const ContainerOptions& options) {
+Result<std::unique_ptr<Containers>> open_container_backend(const ContainerOptions& options) {
   DSEC_TRY(host, open_host(options));
   DSEC_TRY(memory_capacity, host->cgroups.limit_all(options.memory_reserve_bytes));
   DSEC_TRY(exhaustion, host->cgroups.watch_exhaustion());
   DSEC_TRY(agent, AgentBinary::load());
   DSEC_TRY(roots,
            RootBuilder::open(options.state_directory, host->cgroups, agent, options.loop_devices));
-  DSEC_TRY(seccomp_program, compile_seccomp_policy());
-  auto factory = std::make_unique<Factory>(*host, std::move(agent), std::move(roots),
-                                           std::move(seccomp_program), options.id_base);
+  auto factory =
+      std::make_unique<Factory>(*host, std::move(agent), std::move(roots), options.id_base);
   return std::make_unique<ContainerBackend>(std::move(host), std::move(factory), memory_capacity,
                                             std::move(exhaustion), options.warm_pool);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/container/fittings.h"
 
 namespace dsec {
 
@@ -17,8 +18,15 @@ struct ContainerOptions {
 // How many containers can exist at once, counting blank ones and those being freed.
 constexpr uint32_t kContainerSlots = 16380;
 
+// The other backends are built of containers too.
+class Containers : public Backend {
+ public:
+  virtual Task<Result<std::shared_ptr<Instance>>> start_fitted(
+      const InstanceSpec& spec, const container::Fittings& fittings) = 0;
+};
+
 // The caller holds the state directory's lock.
-Result<std::unique_ptr<Backend>> open_container_backend(const ContainerOptions& options);
+Result<std::unique_ptr<Containers>> open_container_backend(const ContainerOptions& options);
 
 // Ends every container of the state directory, and frees the mounts and cgroups. Blocks.
 Result<> shut_down_containers(const ContainerOptions& options);

@@ -4,6 +4,7 @@
 
 #include "backend/container/container_backend.h"
 #include "backend/container/project_quota.h"
+#include "backend/container/seccomp_policy.h"
 #include "base/crypto.h"
 #include "base/log.h"
 #include "os/file.h"
@@ -14,42 +15,53 @@ namespace {
 
 constexpr Duration kPatience = 60s;
 
+Result<> carry(int control, const Fittings& fittings) {
+  for (const auto& [mount, target] : fittings.mounts) {
+    DSEC_CHECK(send_packet(control, wire::encode(protocol::Carry{target}), {mount.get()}));
+  }
+  for (const Fd& descriptor : fittings.descriptors) {
+    DSEC_CHECK(send_packet(control, wire::encode(protocol::Carry{}), {descriptor.get()}));
+  }
+  return {};
+}
+
 }  // namespace
 
 Factory::Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
-                 std::string seccomp_program, uint32_t id_base)
+                 uint32_t id_base)
     : host_(host),
       agent_(std::move(agent)),
       roots_(std::move(roots)),
-      seccomp_program_(std::move(seccomp_program)),
       id_base_(id_base),
       allotments_(kContainerSlots, cpus_of(0)) {}
 
 // Starts the launcher if there is none, or if the one there was has died.
-Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control) {
+Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control, bool drives_devices) {
   const std::lock_guard lock(launcher_mutex_);
+  Fd& launcher = drives_devices ? device_launcher_ : launcher_;
   const std::string packet = wire::encode(request);
-  if (!launcher_ || !send_packet(launcher_.get(), packet, {control})) {
+  if (!launcher || !send_packet(launcher.get(), packet, {control})) {
+    DSEC_TRY(filter, compile_seccomp_policy(drives_devices));
     DSEC_TRY(membership, host_.cgroups.open_membership(kAgentsCgroup));
-    DSEC_TRY(started, agent_.start(membership, wire::encode(protocol::Launch{seccomp_program_})));
-    launcher_ = std::move(started);
-    DSEC_CHECK(send_packet(launcher_.get(), packet, {control}));
+    DSEC_TRY(started, agent_.start(membership, wire::encode(protocol::Launch{filter})));
+    launcher = std::move(started);
+    DSEC_CHECK(send_packet(launcher.get(), packet, {control}));
   }
-  const auto answer = protocol::receive_envelope(launcher_.get(), after(kPatience));
+  const auto answer = protocol::receive_envelope(launcher.get(), after(kPatience));
   if (!answer) {
-    launcher_.reset();
+    launcher.reset();
     return fail_within(answer.error(), "the launcher");
   }
   DSEC_TRY(spawned, protocol::decode_answer<protocol::Spawned>(answer->frame));
   return static_cast<pid_t>(spawned.pid);
 }
 
-Result<> Factory::fill_blank(Blank& blank) {
+Result<> Factory::fill_blank(Blank& blank, bool drives_devices) {
   Container& container = *blank.container;
   const protocol::Spawn request{own_id(container),
                                 id_base_ + (container.slot + 1) * protocol::kIdsPerSandbox};
   DSEC_TRY(sockets, make_packet_pair());
-  DSEC_TRY(pid, spawn(request, sockets.theirs.get()));
+  DSEC_TRY(pid, spawn(request, sockets.theirs.get(), drives_devices));
   sockets.theirs.reset();
   blank.control = std::move(sockets.ours);
   DSEC_TRY(start_time, start_time_of(host_.proc.get(), pid));
@@ -73,24 +85,34 @@ Result<> Factory::fill_blank(Blank& blank) {
   return protocol::receive_done(blank.control.get(), after(kPatience));
 }
 
-Result<Blank> Factory::make_blank() {
+Result<Blank> Factory::make_blank(bool drives_devices) {
   DSEC_TRY(slot, allotments_.take_slot());
   Blank blank{std::make_shared<Container>(host_, random_hex(8), slot)};
-  if (auto filled = fill_blank(blank); !filled) {
+  if (auto filled = fill_blank(blank, drives_devices); !filled) {
     free(*blank.container);
     return Failure(std::move(filled.error()));
   }
   return blank;
 }
 
-Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec) {
+Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec,
+                                  const Fittings& fittings) {
   Container& container = *blank.container;
   DSEC_TRY(root,
            roots_->build(spec, cat(kLiveFolder, "/", container.name), blank.user_namespace.get()));
-  container.cpus = allotments_.take_cpus(spec.limits.cpu_cores);
-  const protocol::Activate request{
-      spec.env,         spec.workdir,  spec.user, spec.limits.memory_bytes, spec.limits.disk_bytes,
-      spec.limits.pids, container.cpus};
+  if (fittings.pinned) {
+    container.cpus = allotments_.take_cpus(spec.limits.cpu_cores);
+  }
+  DSEC_CHECK(carry(blank.control.get(), fittings));
+  const protocol::Activate request{spec.env,
+                                   spec.workdir,
+                                   spec.user,
+                                   spec.limits.memory_bytes,
+                                   spec.limits.disk_bytes,
+                                   spec.limits.pids,
+                                   container.cpus,
+                                   fittings.role,
+                                   fittings.argv};
   std::vector<int> fds = {root.get(), blank.listener.get()};
   for (const Fd& fd : blank.cgroup_fds) {
     fds.push_back(fd.get());
@@ -104,8 +126,9 @@ Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec) {
   return protocol::receive_done(blank.control.get(), after(kPatience));
 }
 
-Result<std::shared_ptr<Container>> Factory::activate(Blank blank, const InstanceSpec& spec) {
-  if (auto sent = send_activation(blank, spec); !sent) {
+Result<std::shared_ptr<Container>> Factory::activate(Blank blank, const InstanceSpec& spec,
+                                                     const Fittings& fittings) {
+  if (auto sent = send_activation(blank, spec, fittings); !sent) {
     RootBuilder::tidy();
     free(*blank.container);
     return Failure(std::move(sent.error()));

@@ -5,6 +5,7 @@
 
 #include "backend/container/allotments.h"
 #include "backend/container/container.h"
+#include "backend/container/fittings.h"
 #include "backend/container/root_builder.h"
 
 namespace dsec::container {
@@ -22,12 +23,13 @@ struct Blank {
 class Factory {
  public:
   Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
-          std::string seccomp_program, uint32_t id_base);
+          uint32_t id_base);
 
-  Result<Blank> make_blank();
+  Result<Blank> make_blank(bool drives_devices = false);
 
   // Call RootBuilder::tidy() afterwards, on the same thread.
-  Result<std::shared_ptr<Container>> activate(Blank blank, const InstanceSpec& spec);
+  Result<std::shared_ptr<Container>> activate(Blank blank, const InstanceSpec& spec,
+                                              const Fittings& fittings);
 
   RootBuilder& roots() { return *roots_; }
 
@@ -39,18 +41,18 @@ class Factory {
   // Its agent's uid and its quota's project. These take up the first range of ids.
   uint32_t own_id(const Container& container) const { return id_base_ + container.slot; }
 
-  Result<> fill_blank(Blank& blank);
-  Result<> send_activation(Blank& blank, const InstanceSpec& spec);
-  Result<pid_t> spawn(const protocol::Spawn& request, int control);
+  Result<> fill_blank(Blank& blank, bool drives_devices);
+  Result<> send_activation(Blank& blank, const InstanceSpec& spec, const Fittings& fittings);
+  Result<pid_t> spawn(const protocol::Spawn& request, int control, bool drives_devices);
 
   const Host& host_;
   AgentBinary agent_;
   std::unique_ptr<RootBuilder> roots_;
-  std::string seccomp_program_;
   uint32_t id_base_;
   Allotments allotments_;
   std::mutex launcher_mutex_;
   Fd launcher_;
+  Fd device_launcher_;  // A launcher's seccomp filter is that of all its containers.
 };
 
 }  // namespace dsec::container

@@ -157,7 +157,19 @@ void add_file_rules(Rules& rules) {
   }
 }
 
-Rules make_rules() {
+// Drivers number their requests as they like. These are the families of KVM, of NVIDIA's devices
+// (whose memory driver has none), of DRM, and of AMD's compute device.
+void add_device_rules(Rules& rules) {
+  constexpr uint64_t kFamily = 0xff00;
+  for (const uint64_t family : {0xae00, 0x4600, 0x6400, 0x4b00}) {
+    rules.push_back({"ioctl", kAllow, {masked(1, kFamily, family)}});
+  }
+  for (const uint64_t first : {0x0, 0x30000000}) {
+    rules.push_back({"ioctl", kAllow, {masked(1, 0xffffff00, first)}});
+  }
+}
+
+Rules make_rules(bool drives_devices) {
   Rules rules;
   for (const std::string_view call : split(kAllowed, ' ')) {
     rules.push_back({call, kAllow});
@@ -168,12 +180,15 @@ Rules make_rules() {
   add_process_rules(rules);
   add_socket_rules(rules);
   add_file_rules(rules);
+  if (drives_devices) {
+    add_device_rules(rules);
+  }
   return rules;
 }
 
 }  // namespace
 
-Result<std::string> compile_seccomp_policy() {
+Result<std::string> compile_seccomp_policy(bool drives_devices) {
   const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
                                                       seccomp_release);
   constexpr uint32_t kBinaryTree = 2;
@@ -181,7 +196,7 @@ Result<std::string> compile_seccomp_policy() {
       seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) < 0) {
     return fail(Code::unsupported, "libseccomp cannot make a filter for this kernel");
   }
-  for (const Rule& rule : make_rules()) {
+  for (const Rule& rule : make_rules(drives_devices)) {
     const int number = seccomp_syscall_resolve_name(std::string(rule.call).c_str());
     if (number >= 0 && seccomp_rule_add_array(filter.get(), rule.action, number,
                                               rule.conditions.size(), rule.conditions.data()) < 0) {
