@@ -10,7 +10,18 @@ from pathlib import Path
 from tests.harness.server import REPOSITORY, binary
 from tests.harness.stores import find_weed
 
-from . import burst, cold, composition, footprint, history, preemption, report, speed, states
+from . import (
+    burst,
+    cold,
+    composition,
+    fncall,
+    footprint,
+    history,
+    preemption,
+    report,
+    speed,
+    states,
+)
 from .setting import Scale
 
 # Density is first: kernel caches that other measures leave would hide some of its growth.
@@ -20,6 +31,7 @@ MEASURES = {
     "create": speed.create,
     "sustained": speed.sustained,
     "command": speed.command,
+    "fncall": fncall.fncall,
     "no-pool": speed.create_without_pool,
     "layers": speed.create_with_layers,
     "logging": history.logging,

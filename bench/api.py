@@ -58,10 +58,11 @@ class Api:
         route: str,
         body: dict[str, Any] | None,
         timer: Timer = contextlib.nullcontext,
+        under: str = "/v1/sandboxes",
     ) -> Any:
         """The timer runs from the request's first byte to the answer's last."""
         text = json.dumps(body) if body else ""
-        head = f"{method} /v1/sandboxes{route} HTTP/1.1\r\n{self._headers}"
+        head = f"{method} {under}{route} HTTP/1.1\r\n{self._headers}"
         request = f"{head}Content-Length: {len(text)}\r\n\r\n{text}".encode()
         with timer():
             self._socket.sendall(request)

@@ -11,3 +11,9 @@ foreach(folder base os agent)
 endforeach()
 target_compile_options(dsec-agent PRIVATE -Os -fPIE -ffunction-sections -fdata-sections)
 target_link_options(dsec-agent PRIVATE -static-pie -s -Wl,--gc-sections)
+
+# The agent carries the Python zygote's text.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS fncall/zygote.py)
+file(READ fncall/zygote.py zygote)
+file(CONFIGURE OUTPUT ${CMAKE_BINARY_DIR}/include/agent/zygote.py.inc
+  CONTENT "R\"python(@zygote@)python\"" @ONLY)

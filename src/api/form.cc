@@ -78,6 +78,15 @@ class Filler {
                               : (*this)(&target->emplace<std::string>());
   }
 
+  Result<> operator()(Switch* target) const {
+    if (value_.is_bool()) {
+      target->word = value_.get_bool() ? split(field_.one_of, ' ').front() : "";
+      return {};
+    }
+    return value_.is_string() ? (*this)(&target->word)
+                              : must_be(cat("true, false or one of: ", field_.one_of));
+  }
+
   Result<> operator()(std::vector<std::string>* target) const {
     constexpr std::string_view kWanted = "a list of strings";
     if (!value_.is_array()) {

@@ -30,12 +30,17 @@ struct Bytes {
   std::optional<std::string> value;
 };
 
+// One of the field's words. True stands for the first of them, and false for none.
+struct Switch {
+  std::string word;
+};
+
 struct Field {
   std::string_view name;
   // Where the value goes. What is there beforehand is the default.
   std::variant<bool*, int64_t*, double*, std::string*, std::optional<std::string>*, Bytes*, Choice*,
                std::vector<std::string>*, std::map<std::string, std::string>*,
-               std::map<std::string, bool>*, Inner>
+               std::map<std::string, bool>*, Switch*, Inner>
       target;
   std::string_view help;
   // Of a number; of a text's bytes; of the bytes of all in a list or an object.

@@ -27,6 +27,13 @@ class Describer {
                    std::is_same_v<Value, bool> ? "boolean" : "string");
   }
 
+  json::object operator()(Switch*) const {
+    json::object schema = text();
+    schema["type"].as_array().emplace_back("boolean");
+    schema["enum"].as_array().insert(schema["enum"].as_array().end(), {true, false});
+    return schema;
+  }
+
   json::object operator()(const Inner& inner) const {
     json::object schema = schema_of(*inner.form);
     schema["type"] = typed("object").at("type");

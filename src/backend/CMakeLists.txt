@@ -1,4 +1,6 @@
-dsec_folder(backend USES async agent LIBRARIES seccomp)
+dsec_folder(backend USES async agent LIBRARIES seccomp yaml-cpp)
+# GCC 12 misreads the allocator of Asio's coroutine frames.
+set_source_files_properties(fncall/worker_link.cc PROPERTIES COMPILE_OPTIONS -Wno-mismatched-new-delete)
 
 add_dependencies(dsec_backend dsec-agent)
 set(agent ${CMAKE_BINARY_DIR}/src/agent/dsec-agent)

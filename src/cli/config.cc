@@ -29,6 +29,7 @@ Setter texts(std::vector<std::string>& target) {
     if (list == nullptr || (!list->empty() && !list->is_homogeneous<std::string>())) {
       return "a list of strings";
     }
+    target.clear();
     for (const toml::node& element : *list) {
       target.push_back(*element.value<std::string>());
     }
@@ -102,11 +103,46 @@ Keys keys_of(Config& config) {
   };
 }
 
+// A language's keys are known once the file has named it.
+void add_fncall_keys(Keys& keys, FnCallPolicy& policy, const toml::table& file) {
+  keys.insert({
+      {"fncall.max_running", number<unsigned>(policy.max_running, {1, 4096})},
+      {"fncall.max_queued", number<unsigned>(policy.max_queued, {0, 1'000'000})},
+      {"fncall.max_queued_mb", number<uint64_t>(policy.max_queued_bytes, {64, 1e6}, kMiB)},
+      {"fncall.max_idle", number<unsigned>(policy.max_idle, {0, 4096})},
+      {"fncall.idle_s", number<double>(policy.idle_s, kTtlRange)},
+      {"fncall.memory_limit_mb", number<int64_t>(policy.memory_limit_mb, kMemoryRange)},
+      {"fncall.pids_limit", number<uint32_t>(policy.pids_limit, kPidsRange)},
+      {"fncall.compile_memory_limit_mb",
+       number<int64_t>(policy.compile_memory_limit_mb, kMemoryRange)},
+      {"fncall.compile_timeout_s", number<double>(policy.compile_timeout_s, {0.001, 3600})},
+      {"fncall.preload", texts(policy.preload)},
+      {"fncall.cdi_dirs", texts(policy.cdi_dirs)},
+      {"fncall.max_gpu_sharers", number<unsigned>(policy.max_gpu_sharers, {1, 256})},
+  });
+  if (const toml::table* named = file["fncall"]["languages"].as_table()) {
+    for (const auto& [name, node] : *named) {
+      policy.languages.try_emplace(std::string(name.str()));
+    }
+  }
+  for (auto& [name, language] : policy.languages) {
+    const std::string prefix = cat("fncall.languages.", name, ".");
+    keys.insert({{prefix + "file", text(language.file)},
+                 {prefix + "compile", texts(language.compile)},
+                 {prefix + "artefacts", texts(language.artefacts)},
+                 {prefix + "check", texts(language.check)},
+                 {prefix + "run", texts(language.run)},
+                 {prefix + "aliases", texts(language.aliases)}});
+  }
+}
+
 // The known keys that start with `prefix`, without it.
 std::string keys_under(const Keys& keys, const std::string& prefix) {
   std::string list;
   for (const auto& [key, setter] : keys) {
-    if (key.starts_with(prefix)) {
+    // Each language has the same keys, which would crowd out the rest.
+    const bool is_deep = key.starts_with("fncall.languages.") && !prefix.starts_with("fncall.l");
+    if (key.starts_with(prefix) && !is_deep) {
       list += cat(list.empty() ? "" : ", ", key.substr(prefix.size()));
     }
   }
@@ -152,7 +188,12 @@ Result<Config> parse_config(std::string_view text, const std::string& origin) {
                 ": not valid TOML: ", error.description());
   }
   Config config;
-  DSEC_CHECK(apply(table, "", keys_of(config), origin));
+  Keys keys = keys_of(config);
+  add_fncall_keys(keys, config.fncall, table);
+  DSEC_CHECK(apply(table, "", keys, origin));
+  if (const auto sound = check_policy(config.fncall); !sound) {
+    return fail_within(sound.error(), origin);
+  }
   const std::string& parent = config.container.cgroup_parent;
   if (!parent.empty() && (!parent.starts_with('/') || parent.find("..") != std::string::npos)) {
     return fail(

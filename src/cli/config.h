@@ -3,6 +3,7 @@
 
 #include "backend/container/container_backend.h"
 #include "cli/server_commands.h"
+#include "node/fncall/policy.h"
 #include "node/node.h"
 
 namespace dsec::cli {
@@ -11,6 +12,7 @@ struct Config {
   std::string listen = "127.0.0.1:7420";
   NodeOptions node{.state_directory = "/var/lib/dsec"};
   ContainerOptions container;
+  FnCallPolicy fncall;
   StoreAddress store;  // As written; load_config puts it in `node`.
 };
 

@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "backend/container/checks.h"
+#include "backend/fncall/cdi.h"
 #include "cli/config.h"
 #include "os/file.h"
 
@@ -27,6 +28,18 @@ Check check_fuse(bool needed) {
   return {"FUSE", Check::Verdict::ok, "/dev/fuse"};
 }
 
+Check check_gpus(const std::vector<std::string>& cdi_dirs) {
+  const auto [gpus, problems] = fncall::find_gpus(cdi_dirs);
+  std::string detail = gpus.empty() ? "none; for GPU FnCalls: nvidia-ctk cdi generate" : "";
+  for (const fncall::Gpu& gpu : gpus) {
+    detail += cat(detail.empty() ? "" : ", ", gpu.names.front());
+  }
+  for (const std::string& problem : problems) {
+    detail += cat("; left out: ", problem);
+  }
+  return {"GPUs", problems.empty() ? Check::Verdict::ok : Check::Verdict::warning, detail};
+}
+
 }  // namespace
 
 int doctor(const ServeOptions& options) {
@@ -39,6 +52,7 @@ int doctor(const ServeOptions& options) {
   checks.push_back(check_program("mmdebstrap", "building the base image"));
   checks.push_back(check_program("buildah", "\"dsec image build\""));
   checks.push_back(check_fuse(config->node.store.has_value()));
+  checks.push_back(check_gpus(config->fncall.cdi_dirs));
 
   constexpr const char* kVerdicts[] = {"ok", "warning", "FAILED"};
   bool usable = true;

@@ -71,6 +71,7 @@ struct Command {
 
 std::vector<Command> sandbox_grammar(Arguments& to);
 std::vector<Command> rollout_grammar(Arguments& to);
+std::vector<Command> fncall_grammar(Arguments& to);
 std::vector<Command> image_grammar(Arguments& to);
 std::vector<Command> server_grammar(Arguments& to);
 

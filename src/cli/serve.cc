@@ -107,6 +107,7 @@ Result<> run_server(const ServeOptions& options) {
   config.node.api_key = api_key;
   DSEC_TRY(backend, open_container_backend(config.container));
   DSEC_TRY(node, Node::open(config.node, *backend));
+  node->offer_fncalls(*backend, config.fncall);
 
   spawn(server->serve(api::make_handlers(*node, api_key)));
   DSEC_CHECK(announce(directory, server->url(), api_key));

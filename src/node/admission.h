@@ -61,6 +61,7 @@ class Admission {
   // For a sandbox that an earlier server admitted.
   void occupy(uint64_t request_bytes);
 
+  bool is_short_of_room() const { return room_.waiting() > 0; }
   bool is_tearing_down() const { return tearing_down_ > 0; }
 
   // Destroys an instance off the request path. Starts wait while too many of these are behind.

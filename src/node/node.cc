@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "node/expiry.h"
+#include "node/fncall/fncalls.h"
 
 namespace dsec {
 
@@ -49,6 +50,11 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
   return node;
 }
 
+void Node::offer_fncalls(Containers& containers, const FnCallPolicy& policy) {
+  fncalls_ = std::make_shared<FnCalls>(policy, containers, images_, stacks_, admission_);
+  spawn(fncalls_->pools().keep_house());
+}
+
 Result<std::shared_ptr<Job<Freed>>> Node::start_collection(CollectRequest request) {
   if (request.dry_run && (request.empty_cache || !request.forget_node.empty())) {
     return fail(
@@ -73,6 +79,7 @@ Task<Result<Freed>> Node::free_unused(std::shared_ptr<Job<Freed>> job,
                                       const CollectRequest& request) {
   Freed freed;
   if (!request.dry_run) {
+    co_await fncalls_->pools().empty();
     for (const Deadline latest = after(5s);
          admission_.is_tearing_down() && Clock::now() < latest;) {
       co_await sleep_for(10ms);

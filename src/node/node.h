@@ -9,6 +9,10 @@
 
 namespace dsec {
 
+class Containers;
+class FnCalls;
+struct FnCallPolicy;
+
 // For creates that leave them out.
 struct Defaults {
   int64_t memory_limit_mb = 2048;
@@ -64,6 +68,9 @@ class Node {
   // With no server running: records that every sandbox is being shut down. Gives how many.
   static Result<size_t> record_shutdown(const std::string& state_directory);
 
+  // Once, before any request.
+  void offer_fncalls(Containers& containers, const FnCallPolicy& policy);
+
   // Before an orderly exit.
   Task<> drain(Deadline deadline) { return steps_.drain(deadline); }
 
@@ -84,6 +91,7 @@ class Node {
   Jobs& jobs() { return jobs_; }
   Hosting& hosting() { return hosting_; }
   ModelCalls& model_calls() { return model_calls_; }
+  FnCalls& fncalls() { return *fncalls_; }
 
  private:
   Task<> collect(std::shared_ptr<Job<Freed>> job, CollectRequest request);
@@ -120,6 +128,7 @@ class Node {
       options_.admission,
       options_.api_key};
   ModelCalls model_calls_{steps_, pauses_, jobs_};
+  std::shared_ptr<FnCalls> fncalls_;
 };
 
 }  // namespace dsec

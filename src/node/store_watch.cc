@@ -111,6 +111,13 @@ Task<Result<>> StoreWatch::check_process(SandboxPtr sandbox, uint32_t id, Ending
   co_return judged;
 }
 
+Task<Result<>> StoreWatch::check_call(const Stack& stack, std::string reader, Deadline began,
+                                      Deadline unasked_since, Ending ending) {
+  const cache::Ask request{{}, std::move(reader), cache::ticks(began), cache::ticks(unasked_since)};
+  const std::string blame = store_blame(ending, co_await ask(stack, request));
+  co_return blame.empty() ? ok() : unavailable("the result is void: " + blame, Executed::yes);
+}
+
 Task<Result<>> StoreWatch::check_read(SandboxPtr sandbox, Deadline began) {
   const auto trouble = co_await ask_about(sandbox, began);
   co_return trouble.failure.empty() ? ok() : unavailable(failed_read(trouble), Executed::no);

@@ -26,6 +26,10 @@ class StoreWatch {
   // The same for a background process. It is judged once, when it is first seen to have ended.
   Task<Result<>> check_process(SandboxPtr sandbox, uint32_t id, Ending ending);
 
+  // The same for a FnCall, and for all that its worker has read since `unasked_since`.
+  Task<Result<>> check_call(const Stack& stack, std::string reader, Deadline began,
+                            Deadline unasked_since, Ending ending);
+
   // The same for work that changes nothing.
   Task<Result<>> check_read(SandboxPtr sandbox, Deadline began);
   Task<Result<>> check_start(const Stack& stack, Deadline began);

@@ -47,6 +47,8 @@ ROUTES = {
     "/v1/images/warm": {"post"},
     "/v1/layers": {"post"},
     "/v1/layers/archive": {"put"},
+    "/v1/fncalls": {"post"},
+    "/v1/fncalls/batch": {"post"},
     "/v1/gc": {"post"},
     "/v1/store": {"get"},
 }
@@ -88,6 +90,8 @@ def test_answers_match_their_schemas_and_have_no_undescribed_field(server, sandb
         ("post", SANDBOX + "/commands", {"command": r"printf '\377'"}),
         ("post", SANDBOX + "/processes", {"command": "sleep 600"}),
         ("get", SANDBOX + "/processes", None),
+        ("post", "/v1/fncalls", base | {"language": "c", "code": "int main() {}"}),
+        ("post", "/v1/fncalls/batch", base | {"language": "py", "code": "", "inputs": [""]}),
         ("get", "/v1/images", None),
         ("post", SANDBOX + "/epoch", {"claim": "c"}),
         ("post", SANDBOX + "/memos", {"step": "m", "name": "n"}),
@@ -118,7 +122,11 @@ def test_answers_match_their_schemas_and_have_no_undescribed_field(server, sandb
 
 @pytest.mark.parametrize(
     ("path", "body"),
-    [("/v1/sandboxes", {"image": "base"}), (SANDBOX + "/commands", {"command": "true"})],
+    [
+        ("/v1/sandboxes", {"image": "base"}),
+        (SANDBOX + "/commands", {"command": "true"}),
+        ("/v1/fncalls", {"image": "base", "language": "bash", "code": ""}),
+    ],
 )
 def test_every_stated_range_is_enforced(server, sandbox, document, path, body):
     schema = schema_of(document, document["paths"][path]["post"]["requestBody"])

@@ -31,6 +31,7 @@ from .errors import (
     StepDiverged,
     Superseded,
 )
+from .fncall import DSecFnCallRunArgs, FnCallBatch, FnCallResult
 from .hosted import HostedRollout
 from .lease import Lease
 from .output import OutputChunk
@@ -48,7 +49,10 @@ __all__ = [
     "DSecClient",
     "DSecContainerRunArgs",
     "DSecError",
+    "DSecFnCallRunArgs",
     "DSecWarning",
+    "FnCallBatch",
+    "FnCallResult",
     "Forks",
     "GcResult",
     "HostedRollout",

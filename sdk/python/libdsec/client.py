@@ -16,6 +16,7 @@ from .arguments import DSecContainerRunArgs, create_body
 from .burst import map_tasks
 from .create import Creation
 from .endpoint import find_endpoint
+from .fncall import FnCalls
 from .hosted import HostedCalls
 from .images import ImageCalls
 from .jobs import JobCalls
@@ -32,7 +33,7 @@ _OPEN_RETRY_S = 2.0
 _PAGE_SIZE = 1000
 
 
-class DSecClient(ImageCalls, JobCalls, HostedCalls):
+class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls):
     """A connection to dsec, made on first use. Closing it stops no sandbox.
 
     The server is named by `url` and `api_key`, or by the `client.json` in `state_dir`; by default

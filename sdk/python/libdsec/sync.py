@@ -257,6 +257,8 @@ class SyncDSecClient(_Twin[DSecClient]):
     get_sandbox = _converting(DSecClient.get_sandbox, SyncSandbox)
     list_sandboxes = _converting(DSecClient.list_sandboxes, _each(SyncSandbox))
     rollout = _wrapping(DSecClient.rollout, SyncRolloutBlock)
+    run_fncall = _blocking(DSecClient.run_fncall)
+    run_fncall_batch = _blocking(DSecClient.run_fncall_batch)
     get_job = _blocking(DSecClient.get_job)
     delete_job = _blocking(DSecClient.delete_job)
     pause_job = _blocking(DSecClient.pause_job)

@@ -12,6 +12,7 @@
 #include <span>
 
 #include "agent/container/jailer.h"
+#include "agent/fncall/worker.h"
 #include "agent/protocol/startup.h"
 #include "agent/runtime/agent.h"
 #include "agent/runtime/identity.h"
@@ -280,6 +281,9 @@ Result<> run_container(Fd control) {
   if (container.request.role == protocol::Role::jailer) {
     return run_jailer(surroundings_of(container), container.request.argv,
                       std::move(container.passed));
+  }
+  if (container.request.role == protocol::Role::worker) {
+    return run_worker(surroundings_of(container));
   }
   return run_agent(surroundings_of(container));
 }

@@ -62,7 +62,7 @@ enum ActivateFd : size_t {
 };
 
 // What a container's first process does.
-enum class Role : uint8_t { agent, jailer };
+enum class Role : uint8_t { agent, jailer, worker };
 
 constexpr int kFirstPassedFd = 10;
 

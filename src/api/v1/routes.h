@@ -17,13 +17,14 @@ std::span<const Route> trajectory_routes();
 std::span<const Route> fork_routes();
 std::span<const Route> job_routes();
 std::span<const Route> hosted_routes();
+std::span<const Route> fncall_routes();
 
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto group :
-         {command_routes(), sandbox_routes(), process_routes(), file_routes(), trajectory_routes(),
-          fork_routes(), job_routes(), hosted_routes(), image_routes(), store_routes()}) {
+    for (const auto group : {command_routes(), fncall_routes(), sandbox_routes(), process_routes(),
+                             file_routes(), trajectory_routes(), fork_routes(), job_routes(),
+                             hosted_routes(), image_routes(), store_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

@@ -167,6 +167,8 @@ void add_device_rules(Rules& rules) {
   for (const uint64_t first : {0x0, 0x30000000}) {
     rules.push_back({"ioctl", kAllow, {masked(1, 0xffffff00, first)}});
   }
+  constexpr uint64_t kUvmIs8Supported = 2047;
+  rules.push_back({"ioctl", kAllow, {masked(1, UINT32_MAX, kUvmIs8Supported)}});
 }
 
 Rules make_rules(bool drives_devices) {

@@ -1,0 +1,18 @@
+// One call, from its start until none of its processes is left.
+#pragma once
+
+#include "agent/fncall/zygote.h"
+
+namespace dsec::agent {
+
+struct Watched {
+  int server;            // The worker gives up when this closes.
+  const Fd& deaths;      // A signalfd for SIGCHLD.
+  const Zygote* zygote;  // Null unless the spare is its fork.
+};
+
+// The call's files must be in place. An error is the platform's, and the worker cannot go on.
+Result<protocol::Called> execute(Bench& bench, Spare spare, const protocol::Call& call,
+                                 std::string_view orders, const Watched& watched);
+
+}  // namespace dsec::agent
