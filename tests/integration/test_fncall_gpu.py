@@ -65,13 +65,14 @@ def test_a_call_gets_its_own_device_and_the_driver(gpu_server):
 import ctypes, fcntl, glob, os
 print(os.environ["GPU"], sorted(glob.glob("/dev/gpu*")), os.stat("/dev/gpu1").st_rdev & 255)
 print(ctypes.CDLL("libdriver.so.1").answer(), os.path.realpath("{LIBRARIES}/libdriver.so"))
-print(os.access("{LIBRARIES}/libdriver.so", os.W_OK), os.write(os.open("/dev/gpus/control", 1), b"x"))
+print(os.statvfs("{LIBRARIES}/libdriver.so").f_flag & os.ST_RDONLY, end=" ")
+print(os.write(os.open("/dev/gpus/control", os.O_WRONLY), b"x"))
 print(os.ttyname(os.openpty()[1]), os.listdir("/dev/shm"))"""
     result = call(gpu_server, code, gpu=True, gpu_device="1")
     assert result["stdout"].splitlines() == [
         "1 ['/dev/gpu1', '/dev/gpus'] 7",
         f"42 {LIBRARIES}/libdriver.so.1.2",
-        "False 1",
+        "1 1",
         "/dev/pts/0 []",
     ], result
     assert result["gpu_device"] == "test.example/gpu=1"

@@ -31,6 +31,7 @@ if os.fork() == 0:
     for _ in range(100_000):
         if os.fork(): break
     os._exit(0)""",
+    "false farewell": "os.write(63, b'\\0') if os.path.exists('/dev/fd/63') else exit(); os.fork()",
     "module state": "import json; json.canary = 1; os.environ['CANARY'] = '1'; os.nice(5)",
     "shared memory": "assert libc.shmget(7, 4096, 0o1600) >= 0",
     "message queue": "assert libc.msgget(7, 0o1600) >= 0",
@@ -111,6 +112,13 @@ def test_harm_to_itself_is_a_result_and_the_next_call_works(server, env, name):
         assert (result["stdout"], result["truncated"]) == ("x" * 1000, True)
     for _ in range(2):
         assert output(server, "open('/tmp/x', 'w').write('x'); print(1)", **fields) == "1\n"
+
+
+def test_peak_memory_is_the_largest_processs(server):
+    grow = "b'x' * (50 << 20)"
+    for code in (f"len({grow} * len('a'))", f"import os\nos.wait() if os.fork() else len({grow})"):
+        assert 50 << 20 < call(server, code)["peak_memory_bytes"] < 150 << 20
+    assert call(server, "")["peak_memory_bytes"] < 30 << 20
 
 
 def test_cpu_time_counts_children_that_nobody_waits_for(server):

@@ -73,11 +73,14 @@ def test_a_failed_read_of_the_store_is_never_a_result(start_server, mount_3fs, t
     assert output(server, code, "bash", image="task") == checksum_line("a", 1 << 20)
 
 
-def test_idle_workers_are_bounded_and_expire(start_server):
+def test_idle_workers_are_bounded(start_server):
     server = start_server(NO_BLANKS + "fncall.max_idle = 2")
     for limit in range(100, 105):
         output(server, "", "bash", memory_limit_mb=limit)
     wait_until(lambda: len(server.container_folders()) == 2, "three to go")
+
+
+def test_an_idle_worker_expires(start_server):
     server = start_server(NO_BLANKS + "fncall.idle_s = 0.1")
     output(server, "")
     wait_until(lambda: not server.container_cgroups(), "the worker to expire")

@@ -12,7 +12,7 @@ PROGRAMS = {
 import os, sys
 for s in sys.stdin, sys.stdout, sys.stderr:
     print(s.encoding, s.errors, s.line_buffering, s.seekable(), s.isatty())
-print(os.fstat(0).st_size, open("/dev/stdin").read(), os.listdir("/proc/self/fd"))""",
+print(os.fstat(0).st_size, open("/dev/stdin").read(), os.open("/", 0))""",
     "whole input": "print(open(0).read().split())",
     "traceback": "def f():\n    raise ValueError('x') from KeyError(1)\nprint('a')\nf()",
     "syntax": "print(1)\nif x\n",
@@ -25,6 +25,10 @@ print(os.fstat(0).st_size, open("/dev/stdin").read(), os.listdir("/proc/self/fd"
 import threading, time
 threading.Thread(target=time.sleep, args=[600], daemon=True).start()
 threading.Thread(target=lambda: (threading.main_thread().join(), print("late"))).start()""",
+    "closed files": "import os; os.closerange(3, 999); os.dup2(1, 63); exit(4)",
+    "fork": "import os; exit(os.wait()[1] >> 8) if os.fork() else exit(5)",
+    "patched os": "import os; os._exit = os.write = os.getpid = None; print(1); exit(3)",
+    "tracing": "import sys; sys.settrace(lambda frame, *_: print(frame.f_code.co_name))",
     "unflushed": "out = open(1, 'w'); out.write('kept')",
     "replaced stdout": "import sys; print('a', flush=True); sys.stdout = open(1, 'w'); print('b')",
     "finalizer": "class A:\n    def __del__(self): print('gone')\na = A()",

@@ -37,6 +37,12 @@ void kill_callers() {
   }
 }
 
+// The latest that this namespace has handed out.
+std::optional<pid_t> last_pid() {
+  const std::string load = read_file(AT_FDCWD, "/proc/loadavg").value_or("");
+  return parse_number<pid_t>(trim(std::string_view(load).substr(load.rfind(' ') + 1)));
+}
+
 struct Output {
   Fd pipe;
   Capture capture;
@@ -61,28 +67,60 @@ struct Output {
 
 class Execution {
  public:
-  Execution(Bench& bench, Spare& spare, size_t max_output, const Watched& watched)
+  Execution(Bench& bench, Spare& spare, const protocol::Call& call, const Watched& watched)
       : bench_(bench),
+        call_(call),
         watched_(watched),
         pid_(spare.pid),
-        out_{std::move(spare.out.reader), Capture(max_output)},
-        err_{std::move(spare.err.reader), Capture(max_output)},
-        zygote_(watched.zygote) {}
+        out_{std::move(spare.out.reader), Capture(call.max_output_bytes)},
+        err_{std::move(spare.err.reader), Capture(call.max_output_bytes)},
+        socket_(std::move(spare.orders.ours)),
+        zygote_(watched.zygote),
+        earlier_oom_kills_(bench.workload.oom_kills()) {}
 
-  Result<protocol::Called> run(Deadline began, Duration timeout, uint64_t earlier_oom_kills) {
-    while (!status_ && Clock::now() < began + timeout) {
-      DSEC_CHECK(wait(began + timeout));
+  Result<bool> run(std::string_view orders, const Answer& answer) {
+    const Deadline began = Clock::now();
+    const Deadline deadline = began + std::chrono::milliseconds(call_.timeout_ms);
+    DSEC_CHECK(write_all(socket_.get(), orders));
+    if (zygote_ == nullptr || call_.has_device) {
+      socket_.reset();
+    }
+    while (!status_ && !farewell_ && Clock::now() < deadline) {
+      DSEC_CHECK(wait(deadline));
     }
     const Duration wall = Clock::now() - began;
-    const bool timed_out = !status_;
-    DSEC_TRY(cleared, clear());
+    socket_.reset();
+    return farewell_ ? answer_then_clear(wall, answer) : clear_then_answer(wall, answer);
+  }
 
-    const uint64_t oom_kills = bench_.workload.oom_kills() - earlier_oom_kills;
+ private:
+  Result<bool> clear_then_answer(Duration wall, const Answer& answer) {
+    const std::optional<int> status = status_;
+    DSEC_TRY(cleared, clear());
+    DSEC_TRY(called, describe(status, wall));
+    called.spent = called.spent || !cleared;
+    DSEC_CHECK(answer(called));
+    return !called.spent;
+  }
+
+  Result<bool> answer_then_clear(Duration wall, const Answer& answer) {
+    DSEC_TRY(called, describe(W_EXITCODE(*farewell_, 0), wall));
+    DSEC_CHECK(answer(called));
+    kill(pid_, SIGKILL);
+    for (const Deadline give_up = after(kDyingPatience); !status_ && Clock::now() < give_up;) {
+      DSEC_CHECK(wait(give_up));
+    }
+    DSEC_TRY(cleared, clear());
+    return cleared && !called.spent && bench_.workload.oom_kills() == earlier_oom_kills_;
+  }
+
+  // With no status, it timed out.
+  Result<protocol::Called> describe(std::optional<int> status, Duration wall) {
+    const uint64_t oom_kills = bench_.workload.oom_kills() - earlier_oom_kills_;
     if (zygote_ != watched_.zygote && oom_kills == 0) {
       return fail(Code::internal, "its interpreter was killed");
     }
-    const Ending ending =
-        timed_out ? kTimedOut : blame_memory(ending_of_status(*status_), oom_kills);
+    const Ending ending = status ? blame_memory(ending_of_status(*status), oom_kills) : kTimedOut;
     const Usage usage = bench_.leaf.take_usage();
     out_.drain();
     err_.drain();
@@ -100,25 +138,28 @@ class Execution {
                      .oom_kills = static_cast<uint32_t>(oom_kills)},
         .peak_memory_bytes = peak_memory_bytes_,
         // The server tells whose limit was hit by a mark that stays, so it needs a new worker.
-        .spent = !cleared || oom_kills > 0};
+        .spent = oom_kills > 0};
   }
 
- private:
   Result<> wait(Deadline deadline) {
     pollfd watched[] = {{out_.pipe.get(), POLLIN, 0},
                         {err_.pipe.get(), POLLIN, 0},
                         {watched_.deaths.get(), POLLIN, 0},
                         {zygote_ != nullptr ? zygote_->socket() : -1, POLLIN, 0},
+                        {socket_.get(), POLLIN, 0},
                         {watched_.server, POLLIN, 0}};
     const Duration left = std::max(deadline - Clock::now(), Duration::zero());
     const timespec patience{left / 1s, left % 1s / 1ns};
     DSEC_SYS(TEMP_FAILURE_RETRY(ppoll(watched, std::size(watched), &patience, nullptr)), "poll");
-    const auto& [out, err, deaths, zygote, server] = watched;
+    const auto& [out, err, deaths, zygote, call, server] = watched;
     if (out.revents != 0) {
       out_.read();
     }
     if (err.revents != 0) {
       err_.read();
+    }
+    if (call.revents != 0) {
+      hear_farewell();
     }
     if (zygote.revents != 0) {
       hear_zygote();
@@ -127,6 +168,19 @@ class Execution {
       reap();
     }
     return server.revents == 0 ? ok() : fail(Code::internal, "the server has gone");
+  }
+
+  // A zygote's fork says its exit code, and waits. That can stand for its exit if it has made no
+  // process or thread, whose memory is not known before they are reaped.
+  void hear_farewell() {
+    uint8_t code = 0;
+    if (::read(socket_.get(), &code, 1) == 1 && last_pid() == pid_) {
+      peak_memory_bytes_ = status_number(pid_, "VmHWM:") * kKiB;
+      farewell_ = peak_memory_bytes_ > 0 ? std::optional(code) : std::nullopt;
+    }
+    if (!farewell_) {
+      socket_.reset();
+    }
   }
 
   // If the zygote dies, the call becomes a child of this process.
@@ -178,26 +232,25 @@ class Execution {
   }
 
   Bench& bench_;
+  const protocol::Call& call_;
   const Watched& watched_;
   pid_t pid_;
   Output out_;
   Output err_;
+  Fd socket_;
   const Zygote* zygote_;  // Null once it has died.
+  uint64_t earlier_oom_kills_;
   std::optional<int> status_;
+  std::optional<uint8_t> farewell_;
   uint64_t peak_memory_bytes_ = 0;
 };
 
 }  // namespace
 
-Result<protocol::Called> execute(Bench& bench, Spare spare, const protocol::Call& call,
-                                 std::string_view orders, const Watched& watched) {
+Result<bool> execute(Bench& bench, Spare spare, const protocol::Call& call, std::string_view orders,
+                     const Watched& watched, const Answer& answer) {
   DSEC_CHECK(fill_input(spare.input, call.input));
-  const uint64_t oom_kills = bench.workload.oom_kills();
-  const Deadline began = Clock::now();
-  DSEC_CHECK(write_all(spare.orders.writer.get(), orders));
-  spare.orders.writer.reset();
-  Execution execution(bench, spare, call.max_output_bytes, watched);
-  return execution.run(began, std::chrono::milliseconds(call.timeout_ms), oom_kills);
+  return Execution(bench, spare, call, watched).run(orders, answer);
 }
 
 }  // namespace dsec::agent

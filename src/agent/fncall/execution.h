@@ -11,8 +11,12 @@ struct Watched {
   const Zygote* zygote;  // Null unless the spare is its fork.
 };
 
-// The call's files must be in place. An error is the platform's, and the worker cannot go on.
-Result<protocol::Called> execute(Bench& bench, Spare spare, const protocol::Call& call,
-                                 std::string_view orders, const Watched& watched);
+// Given the result, once.
+using Answer = std::function<Result<>(protocol::Called&)>;
+
+// The call's files must be in place. Gives whether the worker can go on. An error is the
+// platform's.
+Result<bool> execute(Bench& bench, Spare spare, const protocol::Call& call, std::string_view orders,
+                     const Watched& watched, const Answer& answer);
 
 }  // namespace dsec::agent

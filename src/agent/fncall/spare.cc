@@ -3,12 +3,14 @@
 #include <sys/fsuid.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "agent/runtime/child.h"
+#include "os/counters.h"
 #include "os/process.h"
 
 namespace dsec::agent {
@@ -46,7 +48,7 @@ Result<> become_root_program(const Bench& bench, const Spare& streams,
     std::ignore = write_all(failure, entered.error().message);
     _exit(kCannotRun);
   }
-  const int orders = spare.orders.reader.get();
+  const int orders = spare.orders.theirs.get();
   close_others({&orders, 1});
   Exec exec;
   if (!wire::decode_fields(read_all(orders, 4 * kMiB).value_or(""), exec) || exec.argv.empty()) {
@@ -85,14 +87,16 @@ Result<Spare> Spare::make() {
   DSEC_TRY(input, own_fd(memfd_create("stdin", MFD_CLOEXEC | MFD_ALLOW_SEALING), "make a memfd"));
   DSEC_TRY(out, make_stdio_pipe(true));
   DSEC_TRY(err, make_stdio_pipe(true));
-  DSEC_TRY(orders, make_pipe());
+  int ends[2];
+  DSEC_SYS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends), "make a socket pair");
+  SocketPair orders{Fd(ends[0]), Fd(ends[1])};
   return Spare{0, std::move(input), std::move(out), std::move(err), std::move(orders)};
 }
 
 void Spare::handed_over() {
   out.writer.reset();
   err.writer.reset();
-  orders.reader.reset();
+  orders.theirs.reset();
 }
 
 Result<> enter_bench(const Bench& bench, const Spare& streams) {
@@ -132,6 +136,12 @@ std::optional<std::string> find_program(const std::string& name,
   setfsgid(0);
   prctl(PR_SET_DUMPABLE, 0);  // A change of user sets it to fs.suid_dumpable.
   return found == places.end() ? std::nullopt : std::optional(*found);
+}
+
+uint64_t status_number(pid_t pid, std::string_view key) {
+  std::string status = read_file(AT_FDCWD, cat("/proc/", pid, "/status")).value_or("");
+  std::ranges::replace(status, '\t', ' ');
+  return counter_in(status, key).value_or(0);
 }
 
 // A process's peak memory starts at that of its parent, and an exec keeps it. So this is forked

@@ -4,6 +4,7 @@
 #include "agent/protocol/calls.h"
 #include "agent/runtime/workload.h"
 #include "os/file.h"
+#include "os/socket.h"
 
 namespace dsec::agent {
 
@@ -22,7 +23,7 @@ struct Spare {
   Fd input;  // A file in memory.
   Pipe out;
   Pipe err;
-  Pipe orders;
+  SocketPair orders;
 
   // With no process yet.
   static Result<Spare> make();
@@ -42,6 +43,9 @@ Result<pid_t> start_as_root(Bench& bench, const Spare& streams,
 // The file that a call would run for this name.
 std::optional<std::string> find_program(const std::string& name,
                                         const std::vector<std::string>& env);
+
+// From /proc/PID/status. Zero if it is not there.
+uint64_t status_number(pid_t pid, std::string_view key);
 
 // A spare that will exec a program, and what makes it do so.
 Result<Spare> fork_spare(Bench& bench);

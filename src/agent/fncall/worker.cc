@@ -63,12 +63,10 @@ class Worker {
     while (true) {
       DSEC_CHECK(scratch_.wipe());
       DSEC_TRY(spare, zygote_ ? zygote_->fork_spare() : fork_spare(bench_));
-      bench_.workload.refresh_meminfo();
       bench_.leaf.take_usage();
       DSEC_CHECK(send(protocol::Ready{std::exchange(warning, {})}));
-      DSEC_TRY(called, take_call(std::move(spare)));
-      DSEC_CHECK(send(called));
-      if (called.spent) {
+      DSEC_TRY(is_fit, take_call(std::move(spare)));
+      if (!is_fit) {
         return {};
       }
     }
@@ -105,25 +103,32 @@ class Worker {
     return zygote.error().code == Code::not_found ? "" : zygote.error().message;
   }
 
-  Result<Called> take_call(Spare spare) {
+  // Gives whether the worker can take another.
+  Result<bool> take_call(Spare spare) {
     DSEC_TRY(call, receive<Call>(server_));
     DSEC_CHECK(scratch_.place(call.files));
     DSEC_TRY(orders, zygote_ ? Zygote::orders(call) : exec_orders(bench_, call));
     const Watched watched{server_.get(), deaths_, zygote_ ? &*zygote_ : nullptr};
-    DSEC_TRY(called, execute(bench_, std::move(spare), call, orders, watched));
-    if (called.finished.exit_code == 0 && !call.artefacts.empty()) {
-      auto artefacts = scratch_.collect(call.artefacts);
-      if (artefacts) {
-        called.artefacts = std::move(*artefacts);
-      } else if (artefacts.error().code == Code::too_large) {
-        // The code decides how large its program is, so this is a failed compilation.
-        called.finished.exit_code = 1;
-        called.finished.err += cat("dsec: ", artefacts.error().message, "\n");
-      } else {
-        return Failure(artefacts.error());
-      }
+    return execute(bench_, std::move(spare), call, orders, watched, [&](Called& called) {
+      return add_artefacts(call, called).and_then([&] { return send(called); });
+    });
+  }
+
+  Result<> add_artefacts(const Call& call, Called& called) const {
+    if (called.finished.exit_code != 0 || call.artefacts.empty()) {
+      return {};
     }
-    return std::move(called);
+    auto artefacts = scratch_.collect(call.artefacts);
+    if (artefacts) {
+      called.artefacts = std::move(*artefacts);
+    } else if (artefacts.error().code == Code::too_large) {
+      // The code decides how large its program is, so this is a failed compilation.
+      called.finished.exit_code = 1;
+      called.finished.err += cat("dsec: ", artefacts.error().message, "\n");
+    } else {
+      return Failure(artefacts.error());
+    }
+    return {};
   }
 
   Bench bench_;

@@ -4,7 +4,6 @@
 
 #include "agent/runtime/capture.h"
 #include "agent/runtime/pipes.h"
-#include "os/counters.h"
 #include "os/socket.h"
 
 namespace dsec::agent {
@@ -77,29 +76,30 @@ Result<Spare> Zygote::fork_spare() const {
   DSEC_TRY(spare, Spare::make());
   DSEC_CHECK(send_packet(socket_.get(), "fork",
                          {spare.input.get(), spare.out.writer.get(), spare.err.writer.get(),
-                          spare.orders.reader.get()}));
+                          spare.orders.theirs.get()}));
   spare.handed_over();
   DSEC_TRY(numbers, receive("waiting", 1));
   spare.pid = static_cast<pid_t>(numbers[0]);
   return std::move(spare);
 }
 
-// Three lists, with a NUL between entries and two between lists: the mode, the variables, and the
-// modules that the call's files would provide.
+// A length of eight digits, then entries with a NUL before each but the first. That is the mode.
+// Of the others, each variable has its "=", and the rest name modules that the call's files
+// provide.
 std::string Zygote::orders(const protocol::Call& call) {
-  std::string text = cat(call.only_check ? "check" : "run", '\0', '\0');
+  std::string text = call.only_check ? "check" : "run";
   for (const std::string& entry : call.env) {
-    text += cat(&entry == call.env.data() ? "" : std::string(1, '\0'), entry);
+    text += cat('\0', entry);
   }
-  text += '\0';
   for (const protocol::File& file : call.files) {
     const std::string_view path = file.path;
-    const std::string_view top = path.substr(0, path.find_first_of("./"));
-    if (!top.empty() && (path == cat(top, ".py") || path == cat(top, "/__init__.py"))) {
+    const std::string_view top = path.substr(0, path.find_first_of("./="));
+    if (path == cat(top, ".py") || path == cat(top, "/__init__.py")) {
       text += cat('\0', top);
     }
   }
-  return text;
+  const std::string length = cat(text.size());
+  return cat(std::string(8 - length.size(), '0'), length, text);
 }
 
 Result<Exit> Zygote::read_exit() const {
@@ -107,12 +107,6 @@ Result<Exit> Zygote::read_exit() const {
   return Exit{static_cast<int>(numbers[0]), numbers[1] * kKiB};
 }
 
-uint64_t Zygote::count_threads() const {
-  const std::string status = read_file(AT_FDCWD, cat("/proc/", pid_, "/status")).value_or("");
-  const size_t line = std::min(status.find("\nThreads:"), status.size());
-  const std::string_view rest = trim(std::string_view(status).substr(line));
-  const std::string_view number = rest.substr(0, rest.find('\n')).substr(rest.empty() ? 0 : 8);
-  return parse_number<uint64_t>(trim(number)).value_or(0);
-}
+uint64_t Zygote::count_threads() const { return status_number(pid_, "Threads:"); }
 
 }  // namespace dsec::agent

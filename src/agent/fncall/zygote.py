@@ -18,6 +18,8 @@ FILE = sys.argv[2]
 FOLDER = os.getcwd()
 PATH = FOLDER + "/" + FILE
 CONTROL = _socket.socket(fileno=3)
+EXIT = os._exit  # A call may replace the module's.
+WORKER = 63  # A fork's socket to the worker, out of the way of the call's own files.
 REHEARSAL = b"def f(n):\n  return [str(i) for i in range(n)]\nprint(*f(0), end='')\n"
 
 
@@ -74,41 +76,44 @@ def reseed():
         sys.modules["torch"].default_generator.seed()
 
 
-def read_to_end(descriptor):
-    pieces = [os.read(descriptor, 4096)]
-    while pieces[-1]:
-        pieces.append(os.read(descriptor, 65536))
-    os.close(descriptor)
-    return b"".join(pieces)
+def read_orders():
+    """They follow their length. The first read is small, since most orders are."""
+    text = os.read(WORKER, 400)
+    while len(text) < 8 + int(text[:8]):
+        text += os.read(WORKER, 65536) or os._exit(1)
+    return text[8:].split(b"\0")
 
 
 def become_call(descriptors):
-    """Waits for the call. Gives whether it is to be run, and not only compiled."""
-    orders = descriptors.pop()
-    for number, descriptor in enumerate(descriptors):
-        os.dup2(descriptor, number)
+    """Waits for the call. Gives whether it is to be run and not only compiled, and identity()."""
+    for descriptor, number in zip(descriptors, (0, 1, 2, WORKER)):  # noqa: B905
+        os.dup2(descriptor, number, number != WORKER)
         os.close(descriptor)
     os.setsid()
     os.setresgid(CALLER, CALLER, CALLER)
     os.setresuid(CALLER, CALLER, CALLER)
     reseed()
     rehearse()
+    own = identity()
     CONTROL.send(b"waiting %d" % os.getpid())
     CONTROL.close()
 
-    mode, variables, provided = read_to_end(orders).split(b"\0\0")
-    if variables:
-        os.environb.update(entry.split(b"=", 1) for entry in variables.split(b"\0"))
-    if mode == b"run" and not LOADED_NAMES.isdisjoint(provided.split(b"\0")):
-        # One of the call's files has the name of a module that is already loaded.
-        os.execv(sys.executable, [sys.executable, FILE])
-    return mode == b"run"
+    mode, *entries = read_orders()
+    for entry in entries:
+        name, is_variable, value = entry.partition(b"=")
+        if is_variable:
+            os.environb[name] = value
+        elif name in LOADED_NAMES and mode == b"run":
+            # One of the call's files hides a module that is already loaded. Variables come first.
+            os.execv(sys.executable, [sys.executable, FILE])
+    return mode == b"run", own
 
 
 def rehearse():
     """Takes the page faults of a call while nobody is waiting."""
     exec(compile(REHEARSAL, PATH, "exec"), {})
-    read_to_end(os.open(os.devnull, os.O_RDONLY)).split(b"\0")
+    with open(os.devnull, "rb", buffering=0) as empty:
+        empty.read().split(b"\0")
     flush_files()
     flush_streams()
     gc.collect()
@@ -143,16 +148,16 @@ def attempt(action):
 
 
 def flush_streams():
-    """Gives whether standard output took it all."""
-    flushed = True
+    """Gives what standard output raised, if anything."""
+    failure = None
     for name in ("stderr", "stdout"):
         stream = getattr(sys, name, None)
         try:
             if stream is not None and not getattr(stream, "closed", False):
                 stream.flush()
-        except BaseException:
-            flushed = name != "stdout"
-    return flushed
+        except BaseException as error:
+            failure = error if name == "stdout" else None
+    return failure
 
 
 def flush_files():
@@ -167,11 +172,14 @@ def finish(code):
     if "threading" in modules:
         attempt(modules["threading"]._shutdown)
     atexit._run_exitfuncs()
-    if not flush_streams():
+    failure = flush_streams()
+    if failure:
+        attempt(lambda: print(f"Exception ignored in: {sys.stdout!r}", file=sys.stderr))
+        attempt(lambda: print(f"{type(failure).__name__}: {failure}", file=sys.stderr))
         code = 120
     flush_files()
 
-    imported = [name for name in list(modules) if name not in LOADED]
+    imported = () if len(modules) == len(LOADED) else modules.keys() - LOADED
     if "ctypes" in modules or any(is_extension(modules[name]) for name in imported):
         attempt(lambda: __import__("ctypes").CDLL(None).fflush(None))
     # So that their objects' __del__ methods run.
@@ -182,11 +190,22 @@ def finish(code):
     flush_streams()
     for stream in STREAMS:
         attempt(stream.flush)
+    return code
 
+
+def leave(code):
     if code < 0:
         _signal.signal(-code, _signal.SIG_DFL)
         os.kill(os.getpid(), -code)
-    os._exit(code & 255)
+    elif identity() == IDENTITY:
+        # Freeing this process takes longer than most calls do, and the answer need not wait for it.
+        os.write(WORKER, b"%c" % code)
+        os.read(WORKER, 1)
+
+
+def identity():
+    """The call may have forked, or have put a file of its own in the socket's place."""
+    return os.getpid(), os.fstat(WORKER)[1:3]
 
 
 def is_extension(module):
@@ -198,7 +217,9 @@ def is_extension(module):
 SELF = sys.modules["__main__"]
 STREAMS = sys.stdout, sys.stderr
 load(sys.argv[3:])
-rehearse()
+# Several times, until the interpreter has filled its caches and specialised this code.
+for _ in range(10):
+    rehearse()
 LOADED = frozenset(sys.modules)
 LOADED_NAMES = frozenset(map(os.fsencode, LOADED))
 # A fork's collections then leave all these objects' pages alone. The call's module stays out, or
@@ -207,7 +228,7 @@ gc.collect()
 gc.freeze()
 make_main()
 
-is_run = become_call(serve())
+is_run, IDENTITY = become_call(serve())
 exit_code = 0
 # At the top level, so that just one frame lies under the call's.
 try:
@@ -222,7 +243,11 @@ try:
 except BaseException as error:
     exit_code = exit_code_of(error)
 try:
-    finish(exit_code)
+    if sys.gettrace() or sys.getprofile():
+        sys.settrace(None)
+        sys.setprofile(None)
+    exit_code = finish(exit_code)
+    leave(exit_code)
 finally:
-    # The call may have broken anything that the ending uses.
-    os._exit(exit_code & 255)
+    # Also if the call has broken something that the ending uses.
+    EXIT(exit_code)

@@ -56,7 +56,9 @@ struct Call {
   uint64_t timeout_ms = 0;
   uint64_t max_output_bytes = 0;
   std::vector<std::string> artefacts;  // Patterns for the files to send back after a success.
-  DSEC_WIRE(argv, only_check, env, files, input, timeout_ms, max_output_bytes, artefacts)
+  bool has_device = false;             // Then Called waits until its process is gone.
+  DSEC_WIRE(argv, only_check, env, files, input, timeout_ms, max_output_bytes, artefacts,
+            has_device)
 };
 
 struct Called {

@@ -168,6 +168,7 @@ Task<Result<std::vector<CallResult>>> FnCalls::run_inputs(Order& order) {
   call.argv = order.language.run;
   call.only_check = false;
   call.artefacts.clear();
+  call.has_device = order.gpu.has_value();
   call.timeout_ms = request.timeout_ms;
   call.max_output_bytes = request.max_output_bytes;
 
@@ -175,6 +176,9 @@ Task<Result<std::vector<CallResult>>> FnCalls::run_inputs(Order& order) {
   std::vector<CallResult> results(request.inputs.size());
   std::optional<Error> failure;
   const std::function<Task<>(size_t)> run_one = [&](size_t index) -> Task<> {
+    if (!failure && index > 0 && order.abandoned()) {
+      failure = Error{Code::no_capacity, "the client left during its batch"};
+    }
     if (failure) {
       co_return;
     }

@@ -101,7 +101,7 @@ Task<> Pools::recover(CallWorkerPtr worker) {
 void Pools::keep(CallWorkerPtr worker) {
   worker->idle_since = Clock::now();
   idle_.push_back(std::move(worker));
-  if (idle_.size() > policy_.max_idle) {
+  if (idle_.size() > policy_.max_idle || admission_.is_short_of_room()) {
     retire_oldest();
   }
 }
