@@ -52,7 +52,9 @@ def node_root(root):
         if not target.name.startswith(("libc.", "libm.", "libdl.", "libpthread.")):
             shutil.copy(path, target)
     if Path("/usr/share/nodejs").is_dir():
-        shutil.copytree("/usr/share/nodejs", root / "usr/share/nodejs", ignore_dangling_symlinks=True)
+        shutil.copytree(
+            "/usr/share/nodejs", root / "usr/share/nodejs", ignore_dangling_symlinks=True
+        )
     return root
 
 
