@@ -1,5 +1,8 @@
-dsec_folder(backend USES async agent image LIBRARIES seccomp Boost::json
+dsec_folder(backend USES async agent image LIBRARIES seccomp yaml-cpp Boost::json
   EXCLUDE "/memory_library\\.cc$")
+# GCC 12 misreads the allocator of Asio's coroutine frames.
+set_source_files_properties(fncall/worker_link.cc vm/vm.cc
+  PROPERTIES COMPILE_OPTIONS -Wno-mismatched-new-delete)
 
 add_dependencies(dsec_backend dsec-agent)
 set(agent ${CMAKE_BINARY_DIR}/src/agent/dsec-agent)

@@ -3,6 +3,7 @@
 
 #include "backend/vm/vm_backend.h"
 #include "cli/server_commands.h"
+#include "node/fncall/policy.h"
 #include "node/node.h"
 
 namespace dsec::cli {
@@ -12,6 +13,7 @@ struct Config {
   NodeOptions node{.state_directory = "/var/lib/dsec"};
   ContainerOptions container;
   VmOptions vm;
+  FnCallPolicy fncall;
   StoreAddress store;  // As written; load_config puts it in `node`.
 };
 

@@ -58,7 +58,7 @@ std::function<const char*()> needs_sandboxes(const PauseOptions& options) {
 
 Command fork_sandbox(Arguments& to) {
   return {"fork",
-          "Copy a sandbox's files and log into new ones, and print their ids",
+          "Copy a sandbox's files and log (and a VM's memory), and print the new ids",
           {sandbox_operand(to),
            {"-n,--count", &to.fork.count, "COUNT", "How many (default 1)", {{1, 256}}},
            {"--checkpoint", &to.fork.checkpoint, "NAME", "Copy it as it was then"},
@@ -100,7 +100,7 @@ std::vector<Command> rollout_grammar(Arguments& to) {
       fork_sandbox(to),
       {"checkpoint", "Keep a sandbox's files, to fork from or roll back to: create, ls, rm"},
       {"checkpoint create",
-       "Keep a sandbox's files under a name",
+       "Keep a sandbox's files (and a VM's memory) under a name",
        {sandbox_operand(to), checkpoint},
        as_client(
            to,
@@ -112,7 +112,7 @@ std::vector<Command> rollout_grammar(Arguments& to) {
            to, [&](Api& api) { return checkpoint_ls_command(api, to.sandbox_id, to.list.json); })},
       remove_checkpoints(to),
       {"rollback",
-       "Put a checkpoint's files back, and end every process",
+       "Put a checkpoint back. In a container, every process ends",
        {sandbox_operand(to), checkpoint},
        as_client(to,
                  [&](Api& api) { return rollback_command(api, to.sandbox_id, to.checkpoint); })},

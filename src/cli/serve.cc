@@ -108,6 +108,7 @@ Result<> run_server(const ServeOptions& options) {
   DSEC_TRY(containers, open_container_backend(config.container));
   DSEC_TRY(backend, add_vm_backends(std::move(containers), directory, config.vm));
   DSEC_TRY(node, Node::open(config.node, *backend));
+  node->offer_fncalls(*backend, config.fncall);
 
   spawn(server->serve(api::make_handlers(*node, api_key)));
   DSEC_CHECK(announce(directory, server->url(), api_key));

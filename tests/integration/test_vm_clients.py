@@ -11,19 +11,19 @@ from libdsec import DSecFullVMRunArgs, RequestError, SyncDSecClient
 PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(vm_server):
     with SyncDSecClient(vm_server.url, vm_server.api_key) as client:
         yield client
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def microvm(client):
     with client.run_sandbox("base", isolation="kernel") as sandbox:
         yield sandbox
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def fullvm(client):
     """Root is logged in on its console and on its screen."""
     with client.run_fullvm(DSecFullVMRunArgs("debian")) as sandbox:

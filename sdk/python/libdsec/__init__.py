@@ -33,6 +33,7 @@ from .errors import (
     StepDiverged,
     Superseded,
 )
+from .fncall import DSecFnCallRunArgs, FnCallBatch, FnCallResult
 from .hosted import HostedRollout
 from .lease import Lease
 from .output import OutputChunk
@@ -51,9 +52,12 @@ __all__ = [
     "DSecClient",
     "DSecContainerRunArgs",
     "DSecError",
+    "DSecFnCallRunArgs",
     "DSecFullVMRunArgs",
     "DSecMicroVMRunArgs",
     "DSecWarning",
+    "FnCallBatch",
+    "FnCallResult",
     "Forks",
     "GcResult",
     "HostedRollout",

@@ -193,7 +193,9 @@ Result<Reply> Replayer::take_checkpoint(const LogEntry& entry) {
 }
 
 Result<Reply> Replayer::roll_back(const std::string& name) {
-  processes_.forget();
+  if (!is_vm_) {
+    processes_.forget();
+  }
   json::object body;
   body["checkpoint"] = name;
   return replica_.post({"rollback"}, std::move(body), kImagePatience);

@@ -273,7 +273,7 @@ class Qemu final : public Hypervisor {
 
   // With no disk, a kernel that gets through all of its start ends by looking for one.
   std::string probe_kvm(const std::string& kernel, int scratch) const override {
-    const Deadline deadline = after(15s);
+    const Deadline deadline = after(10s);
     const auto watch = [&](std::string_view output) -> Result<> {
       if (output.find("KVM internal error") != std::string_view::npos) {
         return fail(Code::unsupported, "KVM reported an internal error");
