@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 20
 # Tests mostly wait, so three at once suit even two cores.
 PARALLEL := --numprocesses 3 --dist worksteal
 
-.PHONY: build demo test test-guest bench lint sanitize fuzz sdk tools clean
+.PHONY: build demo test test-vms test-guest bench lint sanitize fuzz sdk tools clean
 
 build:
 	@scripts/install-packages build
@@ -21,6 +21,10 @@ test: build tools
 	ninja -C build -j $(shell nproc) unit_tests
 	$(SUDO) scripts/run-unit-tests build
 	$(SUDO) $(PYTHON) -m pytest $(PARALLEL) $(PYTEST_FLAGS)
+
+test-vms: build tools
+	$(SUDO) $(PYTHON) -m pytest $(PARALLEL) tests/conformance --dsec-backend=microvm \
+		--dsec-backend=fullvm $(PYTEST_FLAGS)
 
 test-guest: build tools
 	@scripts/install-packages guest

@@ -64,6 +64,8 @@ struct InstanceSpec {
   MachineOptions machine;
   std::vector<LayerFile> files;  // Of `layers`: the topmost first, and none twice.
   SavedMachine saved;            // If there is one, the VM is a copy of it.
+  // Fails if the store has failed that reader since then. It also keeps the layers in place.
+  std::function<Task<Result<>>(std::string reader, Deadline since)> check_reads;
 };
 
 // The files of a sandbox that is standing still.

@@ -36,6 +36,7 @@ class Machine {
   // Writes it to disk and ends its process. Streams to its agent stay open, and wait. After a
   // failure of either, it is as it was before, or else lost.
   virtual bool is_suspended() const = 0;
+  virtual uint64_t suspended_bytes() const = 0;  // The memory that it needs back.
   virtual Task<Result<>> suspend() = 0;
   virtual Task<Result<>> resume(const InstanceSpec& spec) = 0;
 

@@ -18,13 +18,14 @@ constexpr Duration kStuck = 500ms;
 }  // namespace
 
 // A sandbox cannot name a cgroup, and agents, which share one, may be reading for anyone.
+// What follows a dash tells apart the containers that one VM has had.
 std::string sandbox_in(std::string_view cgroups) {
   constexpr std::string_view kParent = "/sandboxes/";
   for (std::string_view line : split(cgroups, '\n')) {
     const size_t parent = line.rfind(kParent);
     if (line.starts_with("0::") && parent != std::string_view::npos) {
       line.remove_prefix(parent + kParent.size());
-      const std::string_view name = line.substr(0, line.find('/'));
+      const std::string_view name = line.substr(0, line.find_first_of("/-"));
       return std::string(name == "agents" ? "" : name);
     }
   }

@@ -243,6 +243,7 @@ Result<Config> load_config(const ServeOptions& options) {
   }
   config.node.state_directory = (path / "").parent_path();
   config.container.state_directory = config.node.state_directory;
+  config.vm.disk_reserve_bytes = config.node.admission.disk_reserve_bytes;
 
   if (options.store || !config.store.location.empty()) {
     config.store.location = options.store.value_or(config.store.location);

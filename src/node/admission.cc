@@ -91,21 +91,32 @@ Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
   }
   DSEC_CO_CHECK(co_await room_.pass(lack_of_room, deadline, abandoned));
   occupy(request_bytes);
-  const auto turn = co_await take_turn(deadline, &abandoned);
+  const auto turn = co_await take_turn(deadline, abandoned);
   if (!turn) {
     release(request_bytes);
   }
   co_return turn;
 }
 
+Task<Result<>> Admission::readmit(uint64_t memory_bytes) {
+  const Gate::Obstacle lack = [&]() -> std::string {
+    const uint64_t free = backend_.memory().free_bytes;
+    // The gauge lags, and those that are starting have yet to take theirs.
+    const bool fits = free >= memory_bytes * (starting_ + 1) + kLeastFreeMemory;
+    return fits ? "" : cat("only ", free / kMiB, " MiB of its memory are free for a paused VM");
+  };
+  const Abandoned never = [] { return false; };
+  DSEC_CO_CHECK(co_await memory_.pass(lack, after(60s), never));
+  co_return co_await take_turn({}, never);
+}
+
 // This wait ends as fast as the node can work, so wait_s does not cut it short.
-Task<Result<>> Admission::take_turn(Deadline deadline, const Abandoned* abandoned) {
+Task<Result<>> Admission::take_turn(Deadline deadline, const Abandoned& abandoned) {
   const Gate::Obstacle backlog = [&]() -> std::string {
     const bool behind = starting_ >= backend_.parallelism() || tearing_down_ >= kMostTearingDown;
     return behind ? "it is behind with starts and teardowns" : "";
   };
-  const Abandoned left = [&] { return abandoned != nullptr && (*abandoned)(); };
-  DSEC_CO_CHECK(co_await turn_.pass(backlog, std::max(deadline, after(10min)), left));
+  DSEC_CO_CHECK(co_await turn_.pass(backlog, std::max(deadline, after(10min)), abandoned));
   ++starting_;
   co_return ok();
 }

@@ -53,8 +53,8 @@ class Admission {
   // Waits for room, and then for a turn to start. Success must be followed by started(), and
   // some time after that by release().
   Task<Result<>> admit(uint64_t request_bytes, Deadline deadline, const Abandoned& abandoned);
-  // The turn alone, for one that has its room. Success must be followed by started().
-  Task<Result<>> take_turn(Deadline deadline = {}, const Abandoned* abandoned = nullptr);
+  // For one that has its room, and needs memory back. Success must be followed by started().
+  Task<Result<>> readmit(uint64_t memory_bytes);
   void started();
   // Fails if that could never be admitted.
   Result<> check_size(uint64_t request_bytes);
@@ -70,6 +70,7 @@ class Admission {
   void tear_down(std::shared_ptr<Instance> instance);
 
  private:
+  Task<Result<>> take_turn(Deadline deadline, const Abandoned& abandoned);
   Task<> destroy(std::shared_ptr<Instance> instance);
 
   AdmissionPolicy policy_;
@@ -80,6 +81,7 @@ class Admission {
   unsigned starting_ = 0;
   unsigned tearing_down_ = 0;
   Gate room_;
+  Gate memory_;
   Gate turn_;
 };
 

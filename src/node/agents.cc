@@ -6,6 +6,11 @@ namespace dsec {
 
 Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view request,
                                      size_t largest_answer, Fd early) {
+  // A paused VM reads nothing, so no pause may overlap a request that does not fit the socket.
+  const unsigned weight = sandbox->machine() != nullptr && request.size() > 64 * kKiB ? 1 : 0;
+  while (weight > 0 && sandbox->live() && (sandbox->changing || sandbox->paused())) {
+    co_await sleep_for(100ms);
+  }
   if (!sandbox->live()) {
     co_return Failure(sandbox->gone());
   }
@@ -24,8 +29,6 @@ Task<Result<AgentLink>> Agents::open(SandboxPtr sandbox, std::string_view reques
     co_return Failure(sandbox->gone());
   }
   AgentLink link(std::move(*socket), largest_answer);
-  // A paused VM reads nothing, so a pause waits for a request that does not fit the socket.
-  const unsigned weight = sandbox->machine() != nullptr && request.size() > 64 * kKiB ? 1 : 0;
   sandbox->transfers += weight;
   auto sent = co_await link.send(request);
   sandbox->transfers -= weight;

@@ -131,6 +131,7 @@ Task<> Commands::rejoin(SandboxPtr sandbox, trajectory::Intent intent) {
   protocol::Run request;
   wire::decode_fields(intent.request, request);
   request.only_rejoin = true;
+  request.input.clear();
   StepRequest step{.step = {std::move(intent.step)},
                    .request = std::move(intent.request),
                    .fingerprint = std::move(intent.fingerprint),

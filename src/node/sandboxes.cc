@@ -60,8 +60,8 @@ std::string Sandboxes::id_from(std::string_view seed) const {
   return sha256_hex(seed).substr(0, 16) + id_suffix_;
 }
 
-InstanceSpec Sandboxes::specify(const Description& description, const Stack& stack) const {
-  const Image& image = stack.image;
+InstanceSpec Sandboxes::specify(const Description& description, const StackPtr& stack) const {
+  const Image& image = stack->image;
   const Shape& shape = description.shape;
   InstanceSpec spec{
       .env = image.env,
@@ -73,7 +73,12 @@ InstanceSpec Sandboxes::specify(const Description& description, const Stack& sta
       .kind = shape.kind,
       .machine = {shape.dax, shape.firmware, shape.no_agent},
   };
-  stacks_.describe(stack, spec);
+  stacks_.describe(*stack, spec);
+  if (shape.kind != BackendKind::container) {
+    spec.check_reads = [&watch = stacks_.watch(), stack](std::string reader, Deadline since) {
+      return watch.check_start(*stack, since, std::move(reader));
+    };
+  }
   if (shape.kind == BackendKind::fullvm) {
     spec.env = {"LANG=C.UTF-8"};  // A disk has no settings of its own.
   }
@@ -199,7 +204,9 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
     record.description.layer_digests.push_back(layer.digest);
   }
   if (record.description.shape.kind != BackendKind::container) {
-    DSEC_CO_CHECK(co_await prepare_machine(*sandbox, deadline));
+    // Before admission, since a boot would hold up other starts.
+    const InstanceSpec spec = specify(record.description, stack);
+    DSEC_CO_CHECK(co_await backend_.prepare(spec, deadline));
   }
   DSEC_CO_CHECK(co_await launch(sandbox, deadline, abandoned));
   const std::vector<SandboxPtr> alone(1, sandbox);
@@ -214,26 +221,15 @@ Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
   co_return sandbox;
 }
 
-// Before admission, since a boot would hold up other starts.
-Task<Result<>> Sandboxes::prepare_machine(const Sandbox& sandbox, Deadline deadline) {
-  const InstanceSpec spec = specify(sandbox.record.description, *sandbox.stack);
-  const Deadline began = Clock::now();
-  const auto prepared = co_await backend_.prepare(spec, deadline);
-  if (!prepared) {
-    DSEC_CO_CHECK(co_await stacks_.watch().check_start(*sandbox.stack, began));
-  }
-  co_return prepared;
-}
-
 Task<Result<>> Sandboxes::resume_machine(SandboxPtr sandbox) {
   const auto instance = sandbox->instance;
   const StackPtr stack = sandbox->stack;
   if (!instance || !instance->machine()->is_suspended()) {
     co_return ok();
   }
-  const InstanceSpec spec = specify(sandbox->record.description, *stack);
+  const InstanceSpec spec = specify(sandbox->record.description, stack);
   DSEC_CO_CHECK(co_await stacks_.mount(stack));
-  DSEC_CO_CHECK(co_await admission_.take_turn());
+  DSEC_CO_CHECK(co_await admission_.readmit(instance->machine()->suspended_bytes()));
   const auto resumed = co_await instance->machine()->resume(spec);
   admission_.started();
   co_await check_alive(sandbox);
@@ -241,11 +237,11 @@ Task<Result<>> Sandboxes::resume_machine(SandboxPtr sandbox) {
 }
 
 Task<Result<std::shared_ptr<Instance>>> Sandboxes::start_instance(const Description& description,
-                                                                  const Stack& stack) {
+                                                                  StackPtr stack) {
   const InstanceSpec spec = specify(description, stack);
   const Deadline began = Clock::now();
   auto instance = co_await backend_.start(spec);
-  if (auto unharmed = co_await stacks_.watch().check_start(stack, began); !unharmed) {
+  if (auto unharmed = co_await stacks_.watch().check_start(*stack, began); !unharmed) {
     if (instance) {
       admission_.tear_down(*instance);
     }
@@ -259,7 +255,7 @@ Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
   Record& record = sandbox->record;
   const uint64_t reserved = request_of(record.description);
   DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned));
-  auto instance = co_await start_instance(record.description, *sandbox->stack);
+  auto instance = co_await start_instance(record.description, sandbox->stack);
   admission_.started();
   if (!instance) {
     admission_.release(reserved);
@@ -296,7 +292,7 @@ void Sandboxes::discard(Sandbox& sandbox) {
 }
 
 Task<Result<>> Sandboxes::relaunch(SandboxPtr sandbox, StackPtr stack) {
-  DSEC_CO_TRY(instance, co_await start_instance(sandbox->record.description, *stack));
+  DSEC_CO_TRY(instance, co_await start_instance(sandbox->record.description, stack));
   Record record = sandbox->record;
   record.handle = instance->handle();
   record.description.stack = stack->id;

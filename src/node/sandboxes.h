@@ -67,11 +67,10 @@ class Sandboxes {
 
  private:
   Task<Result<SandboxPtr>> start(const CreateRequest& request, const Abandoned& abandoned);
-  InstanceSpec specify(const Description& description, const Stack& stack) const;
-  Task<Result<>> prepare_machine(const Sandbox& sandbox, Deadline deadline);
+  InstanceSpec specify(const Description& description, const StackPtr& stack) const;
   SandboxPtr from_record(Record record) const;
   Task<Result<std::shared_ptr<Instance>>> start_instance(const Description& description,
-                                                         const Stack& stack);
+                                                         StackPtr stack);
   Result<> take_over(const SandboxPtr& sandbox);
 
   std::string id_suffix_;

@@ -123,8 +123,8 @@ Task<Result<>> StoreWatch::check_read(SandboxPtr sandbox, Deadline began) {
   co_return trouble.failure.empty() ? ok() : unavailable(failed_read(trouble), Executed::no);
 }
 
-Task<Result<>> StoreWatch::check_start(const Stack& stack, Deadline began) {
-  const cache::Ask request{.since = cache::ticks(began)};
+Task<Result<>> StoreWatch::check_start(const Stack& stack, Deadline began, std::string reader) {
+  const cache::Ask request{.reader = std::move(reader), .since = cache::ticks(began)};
   const auto trouble = co_await ask(stack, request);
   co_return trouble.failure.empty() ? ok() : unavailable(failed_read(trouble), Executed::no);
 }

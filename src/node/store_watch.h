@@ -32,7 +32,7 @@ class StoreWatch {
 
   // The same for work that changes nothing.
   Task<Result<>> check_read(SandboxPtr sandbox, Deadline began);
-  Task<Result<>> check_start(const Stack& stack, Deadline began);
+  Task<Result<>> check_start(const Stack& stack, Deadline began, std::string reader = {});
 
   // The error, or store_unavailable in its place.
   Task<Error> explain(SandboxPtr sandbox, Deadline began, Error error);

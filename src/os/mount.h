@@ -24,7 +24,7 @@ Result<> attach_mount(int mount, int directory, const std::string& path);
 // For the mount at `path` and all beneath it.
 Result<> make_read_only(const std::string& path);
 
-// Sets MOUNT_ATTR_ flags on a detached mount, and keeps mounts from spreading to it or from it.
+// Sets MOUNT_ATTR_ flags on one mount, and keeps mounts from spreading to it or from it.
 Result<> restrict_mount(int mount, uint64_t flags);
 
 // Shifts the owners of a detached mount's files as `user_namespace` maps ids.

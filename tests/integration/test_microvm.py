@@ -191,14 +191,13 @@ def test_a_large_file_goes_in_and_out(vm):
     ("command", "reason"),
     [
         ("echo 1 > /proc/sys/kernel/sysrq; echo c > /proc/sysrq-trigger", "guest_halted"),
-        ("echo 1 > /sys/fs/cgroup/agent/cgroup.kill; sleep 60", None),
+        ("python3 -c 'import ctypes; ctypes.CDLL(None).reboot(0x1234567)'", "guest_unresponsive"),
+        ("echo 1 > /sys/fs/cgroup/agent/cgroup.freeze", "guest_unresponsive"),
     ],
 )
 def test_a_guest_that_ends_itself_is_to_blame(microvm_server, vm, command, reason):
     error = vm.try_run(command).error(410, "sandbox_stopped")
-    assert error["stop_reason"] == (reason or error["stop_reason"])
-    assert error["stop_reason"] in ("guest_halted", "guest_unresponsive")
-    assert vm.describe()["stop_reason"] == error["stop_reason"]
+    assert vm.describe()["stop_reason"] == error["stop_reason"] == reason
     wait_until(lambda: not vm_folders(microvm_server) and not monitors(microvm_server), "the teardown")
 
 

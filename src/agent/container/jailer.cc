@@ -8,6 +8,7 @@
 
 #include "agent/protocol/startup.h"
 #include "agent/runtime/child.h"
+#include "os/mount.h"
 #include "os/process.h"
 
 namespace dsec::agent {
@@ -49,6 +50,10 @@ Result<> run_jailer(Surroundings surroundings, const std::vector<std::string>& a
                     std::vector<Fd> descriptors) {
   std::signal(SIGCHLD, SIG_DFL);
   std::signal(SIGXFSZ, SIG_IGN);
+  // Nothing measures what it writes there.
+  DSEC_TRY(root, open_directory(AT_FDCWD, "/"));
+  DSEC_CHECK(restrict_mount(root.get(), MOUNT_ATTR_RDONLY));
+  root.reset();
   Workload workload(surroundings);
   DSEC_TRY(leaf, workload.take_leaf());
   DSEC_TRY(pid, workload.start_in(leaf, false, [&] {

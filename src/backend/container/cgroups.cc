@@ -313,6 +313,17 @@ bool CgroupTree::is_populated(const std::string& name) const {
   return read_counter(unified().root.get(), path_of(name, "cgroup.events"), "populated") != 0;
 }
 
+bool CgroupTree::is_starved(const std::string& name) const {
+  constexpr std::string_view kMinute = "avg60=";
+  const std::string text =
+      read_file(unified().root.get(), path_of(name, "cpu.pressure")).value_or("");
+  const size_t at = text.find(kMinute, text.find("full"));
+  const auto rest =
+      at == std::string::npos ? "" : std::string_view(text).substr(at + kMinute.size());
+  // The average decays, so a whole minute of waiting brings it to 63.
+  return parse_number<unsigned>(rest.substr(0, rest.find('.'))) >= 45U;
+}
+
 bool CgroupTree::has_hit_memory_limit(const std::string& name) const {
   const Branch& memory = with(&Hierarchy::memory);
   const int root = memory.root.get();

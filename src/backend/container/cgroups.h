@@ -48,6 +48,8 @@ class CgroupTree {
   uint64_t cpu_used_us(const std::string& name) const;
   std::vector<pid_t> processes(const std::string& name) const;
   bool is_populated(const std::string& name) const;
+  // Whether it waited for a CPU through most of the last minute.
+  bool is_starved(const std::string& name) const;
   bool has_hit_memory_limit(const std::string& name) const;
   void kill_work(const std::string& name) const;
 

@@ -102,6 +102,17 @@ Result<Fd> Container::listen_inside(uint16_t port) const {
   return listener;
 }
 
+Result<Fd> Container::open_work_process() const {
+  const std::vector<pid_t> pids = host_.cgroups.processes(name);
+  DSEC_TRY(folder, open_directory(host_.proc.get(), cat(pids.empty() ? 0 : pids[0])));
+  // It is checked after it is pinned, so the pid cannot have passed to another.
+  DSEC_TRY(cgroups, read_file(folder.get(), "cgroup"));
+  if (cgroups.find(cat("/sandboxes/", name, '/')) == std::string::npos) {
+    return fail(Code::internal, "the container's process has ended");
+  }
+  return std::move(folder);
+}
+
 Fd Container::kill() const {
   // The pid is checked after it is pinned, so it cannot have passed to another process.
   Fd pidfd = pid > 0 ? open_pidfd(pid).value_or(Fd()) : Fd();

@@ -46,7 +46,9 @@ class Container final : public Instance {
   std::optional<uint64_t> measure_disk() const override;
 
   std::string socket_path() const;
-  std::vector<pid_t> work_processes() const { return host_.cgroups.processes(name); }
+  // The folder in /proc of its first process but the agent.
+  Result<Fd> open_work_process() const;
+  bool is_starved() const { return host_.cgroups.is_starved(name); }
 
   // Kills the agent, and with it the whole PID namespace. Gives a pidfd, unless it was gone.
   Fd kill() const;

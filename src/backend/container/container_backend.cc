@@ -73,13 +73,12 @@ class ContainerBackend final : public Containers {
 
   Task<Result<std::shared_ptr<Instance>>> start_fitted(const InstanceSpec& spec,
                                                        const Fittings& fittings) override {
-    auto blank = fittings.drives_devices ? std::nullopt : take_blank();
+    auto blank = fittings.drives_devices || !fittings.family.empty() ? std::nullopt : take_blank();
     std::optional<Result<std::shared_ptr<Container>>> started;
     Event done;
     ++starting_;
     starters_.submit([&] {
-      auto ready =
-          blank ? Result<Blank>(std::move(*blank)) : factory_->make_blank(fittings.drives_devices);
+      auto ready = blank ? Result<Blank>(std::move(*blank)) : factory_->make_blank(fittings);
       started =
           ready ? factory_->activate(std::move(*ready), spec, fittings) : Failure(ready.error());
       post([&] { done.set(); });

@@ -85,10 +85,11 @@ Result<> Factory::fill_blank(Blank& blank, bool drives_devices) {
   return protocol::receive_done(blank.control.get(), after(kPatience));
 }
 
-Result<Blank> Factory::make_blank(bool drives_devices) {
+Result<Blank> Factory::make_blank(const Fittings& fittings) {
   DSEC_TRY(slot, allotments_.take_slot());
-  Blank blank{std::make_shared<Container>(host_, random_hex(8), slot)};
-  if (auto filled = fill_blank(blank, drives_devices); !filled) {
+  std::string name = cat(fittings.family, fittings.family.empty() ? "" : "-", random_hex(8));
+  Blank blank{std::make_shared<Container>(host_, std::move(name), slot)};
+  if (auto filled = fill_blank(blank, fittings.drives_devices); !filled) {
     free(*blank.container);
     return Failure(std::move(filled.error()));
   }

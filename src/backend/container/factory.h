@@ -25,7 +25,7 @@ class Factory {
   Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
           uint32_t id_base);
 
-  Result<Blank> make_blank(bool drives_devices = false);
+  Result<Blank> make_blank(const Fittings& fittings = {});
 
   // Call RootBuilder::tidy() afterwards, on the same thread.
   Result<std::shared_ptr<Container>> activate(Blank blank, const InstanceSpec& spec,

@@ -12,6 +12,8 @@ struct Fittings {
     std::string target;  // Made if it is missing.
   };
 
+  // Starts its name, up to a dash. The cache takes all containers of a family for one reader.
+  std::string family;
   protocol::Role role = protocol::Role::agent;
   std::vector<std::string> argv;
   std::vector<std::string> env;  // For the caller to put in its InstanceSpec.

@@ -7,7 +7,8 @@
 namespace dsec::vm {
 
 Result<Fd> create_file(int folder, const std::string& name, mode_t mode) {
-  DSEC_TRY(file, open_at(folder, name, O_RDWR | O_CREAT | O_TRUNC, 0600));
+  unlinkat(folder, name.c_str(), 0);  // It may have other links.
+  DSEC_TRY(file, open_at(folder, name, O_RDWR | O_CREAT | O_EXCL, 0600));
   DSEC_SYS(fchmod(file.get(), mode), "set the mode of ", name);
   return std::move(file);
 }
@@ -51,6 +52,11 @@ Result<Fd> copy_file(int from, int to, const std::string& name, mode_t mode) {
     }
   }
   return std::move(target);
+}
+
+uint64_t space_of(int folder, const std::string& name) {
+  struct stat status{};
+  return fstatat(folder, name.c_str(), &status, 0) < 0 ? 0 : status.st_blocks * uint64_t{512};
 }
 
 Result<> link_file(int from, int to, const std::string& name) {

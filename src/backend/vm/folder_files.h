@@ -23,6 +23,9 @@ Result<std::vector<Extent>> data_in(int file, uint64_t gap = 1);
 // Keeps the holes, and shares the blocks where the file system can.
 Result<Fd> copy_file(int from, int to, const std::string& name, mode_t mode);
 
+// The disk that it takes. Zero if there is no such file.
+uint64_t space_of(int folder, const std::string& name);
+
 Result<> link_file(int from, int to, const std::string& name);
 
 // An empty ext4 file system.

@@ -19,7 +19,8 @@ Failure refused(std::string_view why) {
 
 class Guest {
  public:
-  explicit Guest(Fd socket) : socket_(std::move(socket)) {}
+  Guest(Fd socket, uint64_t most_bytes)
+      : socket_(std::move(socket)), bytes_left_(2 * most_bytes + kGiB) {}
 
   template <class Answer, class Request>
   Result<Answer> ask(const Request& request) {
@@ -35,7 +36,10 @@ class Guest {
                         request.size())) {
       return refused("it has ended");
     }
-    const Deadline deadline = std::min(after(120s), latest_);
+    // It takes up one of the node's few packers, so it must keep a pace: 50 answers or 1 MB a
+    // second.
+    due_ += 20ms;
+    const Deadline deadline = std::min(due_, latest_);
     while (true) {
       auto frame = decoder_.next();
       if (!frame) {
@@ -54,13 +58,21 @@ class Guest {
       if (count == 0 || (count < 0 && errno != EAGAIN)) {
         return refused("it has ended");
       }
-      decoder_.feed({buffer, static_cast<size_t>(std::max<ssize_t>(count, 0))});
+      const auto size = static_cast<size_t>(std::max<ssize_t>(count, 0));
+      if (size > bytes_left_) {
+        return refused("it sent more than its disks can hold");
+      }
+      bytes_left_ -= size;
+      due_ += size * 1us;
+      decoder_.feed({buffer, size});
     }
   }
 
   Fd socket_;
   wire::FrameDecoder decoder_{4 * kMiB};
-  Deadline latest_ = after(60min);
+  uint64_t bytes_left_;
+  Deadline due_ = after(120s);
+  Deadline latest_ = after(30min);
 };
 
 class GuestContent final : public image::FileContent {
@@ -183,8 +195,8 @@ Result<std::optional<SandboxFile>> look(const std::shared_ptr<Guest>& guest,
 
 }  // namespace
 
-image::OpenRoot guest_roots(Fd control) {
-  return [guest = std::make_shared<Guest>(std::move(control))](
+image::OpenRoot guest_roots(Fd control, uint64_t most_bytes) {
+  return [guest = std::make_shared<Guest>(std::move(control), most_bytes)](
              SandboxFile::Side side) -> Result<SandboxFile> {
     DSEC_TRY(root, look(guest, {side == SandboxFile::Side::merged, "."}));
     if (!root || !S_ISDIR(root->status().st_mode)) {

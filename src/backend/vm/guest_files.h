@@ -5,7 +5,7 @@
 
 namespace dsec::vm {
 
-// `control` is a control stream to the guest.
-image::OpenRoot guest_roots(Fd control);
+// `control` is a control stream to the guest, whose files can hold `most_bytes`.
+image::OpenRoot guest_roots(Fd control, uint64_t most_bytes);
 
 }  // namespace dsec::vm

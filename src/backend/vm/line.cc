@@ -53,8 +53,7 @@ void Line::release() {
 
 bool Line::drain() {
   const uint64_t before = bytes_heard_;
-  // A stopped guest has at most its queue to send.
-  for (int turns = 0; turns < 1000 && relay_; ++turns) {
+  for (int turns = 0; turns < 32 && relay_; ++turns) {
     if (!turn().value_or(false)) {
       break;
     }

@@ -19,7 +19,7 @@ class Line {
   // For when the VM has stopped, and when it runs again. The second sets its clock, and reseeds it.
   void hold();
   void release();
-  // Takes in all that the guest has sent. Gives whether there was any.
+  // Takes in what the guest has sent. Gives whether there was any.
   bool drain();
 
   Task<bool> until_greeted(Deadline deadline);

@@ -65,11 +65,12 @@ Result<std::vector<Extent>> copy_changed(const WrittenPages& pages, int folder, 
 
 }  // namespace
 
-Result<WrittenPages> WrittenPages::of_process(pid_t pid, uint64_t address, uint64_t memory_bytes) {
+Result<WrittenPages> WrittenPages::of_process(int process, uint64_t address,
+                                              uint64_t memory_bytes) {
   constexpr uint64_t kPresentOrSwapped = 3ULL << 62;
   constexpr uint64_t kOfFile = 1ULL << 61;
-  DSEC_TRY(map, open_at(AT_FDCWD, cat("/proc/", pid, "/pagemap"), O_RDONLY));
-  DSEC_TRY(memory, open_at(AT_FDCWD, cat("/proc/", pid, "/mem"), O_RDONLY));
+  DSEC_TRY(map, open_at(process, "pagemap", O_RDONLY));
+  DSEC_TRY(memory, open_at(process, "mem", O_RDONLY));
   WrittenPages pages{std::move(memory), address};
   std::vector<uint64_t> entries;
   for (uint64_t first = 0; first < memory_bytes / kPage; first += entries.size()) {
@@ -91,6 +92,14 @@ Result<WrittenPages> WrittenPages::of_suspended(int folder) {
   WrittenPages pages{std::move(source), 0, std::vector<Extent>(bytes.size() / sizeof(Extent))};
   bytes.copy(reinterpret_cast<char*>(pages.runs.data()), bytes_of(pages.runs).size());
   return pages;
+}
+
+uint64_t WrittenPages::bytes() const {
+  uint64_t total = 0;
+  for (const Extent& run : runs) {
+    total += run.size;
+  }
+  return total;
 }
 
 Result<> keep_pages(const WrittenPages& pages, int folder) {

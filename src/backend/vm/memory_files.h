@@ -15,9 +15,11 @@ struct WrittenPages {
   uint64_t start = 0;  // Where in `source` the memory begins.
   std::vector<Extent> runs;
 
-  // Of a VM that stands still.
-  static Result<WrittenPages> of_process(pid_t pid, uint64_t address, uint64_t memory_bytes);
+  // Of a VM that stands still. `process` is its folder in /proc.
+  static Result<WrittenPages> of_process(int process, uint64_t address, uint64_t memory_bytes);
   static Result<WrittenPages> of_suspended(int folder);
+
+  uint64_t bytes() const;
 };
 
 // Writes kPages and kPageRuns.

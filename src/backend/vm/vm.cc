@@ -2,7 +2,9 @@
 #include "backend/vm/vm.h"
 
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
+#include "backend/container/container.h"
 #include "backend/vm/folder_files.h"
 #include "base/crypto.h"
 #include "base/log.h"
@@ -24,11 +26,12 @@ struct Record {
 // The guest's memory is bounded by its size. The rest is for the monitor, above all for the code
 // that emulation translates.
 InstanceSpec jail_for(const Hardware& hardware, const InstanceSpec& spec) {
+  const uint64_t writable = hardware.memory_bytes + hardware.pmem_bytes;
   return {.layers = hardware.chain.empty() ? std::vector<std::string>() : spec.layers,
           .workdir = "/",
           .user = "65534:65534",
-          .limits = {hardware.memory_bytes + hardware.memory_bytes / 64 + 512 * kMiB,
-                     hardware.cpus + 0.25, hardware.disk_bytes + kGiB, 128 + hardware.cpus},
+          .limits = {writable + writable / 64 + 512 * kMiB, hardware.cpus + 0.25,
+                     hardware.disk_bytes + kGiB, 128 + hardware.cpus},
           .qos = spec.qos};
 }
 
@@ -105,6 +108,7 @@ Result<> Vm::inherit(int saved) {
   if (!wire::decode_fields(bytes, hardware)) {
     return fail(Code::internal, "a saved VM is damaged");
   }
+  DSEC_CHECK(check_room(space_of(saved, file::kDisk)));
   // A template with no agent has never run.
   if (faccessat(saved, file::kDevices.c_str(), F_OK, 0) == 0) {
     DSEC_CHECK(link_file(saved, folder(), file::kMemory));
@@ -117,7 +121,31 @@ Result<> Vm::inherit(int saved) {
   return {};
 }
 
-Task<Result<>> Vm::blocking(const Job& job) { co_return co_await host_.workers.run(job); }
+Task<Result<>> Vm::blocking(const Job& job) {
+  ++blocking_;
+  auto done = co_await host_.workers.run(job);
+  --blocking_;
+  co_return done;
+}
+
+Result<> Vm::check_room(uint64_t bytes) const {
+  struct statvfs disk{};
+  DSEC_SYS(fstatvfs(folder(), &disk), "look at the node's disk");
+  if (disk.f_bavail * disk.f_frsize < bytes + host_.disk_reserve_bytes) {
+    return fail(Code::no_capacity, "the VM needs ", bytes / kMiB, " MiB of disk, which would take ",
+                "the node under admission.disk_reserve_mb; free some");
+  }
+  return {};
+}
+
+// The server's own shortage says nothing of the guest.
+Result<Fd> Vm::open_stream(protocol::Service service) const {
+  auto stream = line_->connect(service);
+  if (!stream && stream.error().os_error != ECONNREFUSED) {
+    return fail(Code::no_capacity, stream.error().message, "; try again");
+  }
+  return stream;
+}
 
 Result<> Vm::make_lines() const {
   for (const std::string& fifo : {file::kToGuest, file::kFromGuest, file::kConsoleInput}) {
@@ -160,9 +188,13 @@ Task<Result<>> Vm::launch(const InstanceSpec& spec, const KernelFiles* kernel) {
     DSEC_TRY(fitted, host_.hypervisor->fit({hardware, folder(), cat(host_.live_path, '/', name),
                                             layers, static_cast<bool>(devices), kernel}));
     fittings = std::move(fitted);
+    fittings.family = name;
     return {};
   };
   DSEC_CO_CHECK(co_await blocking(prepare));
+  if (!alive()) {
+    co_return fail(Code::internal, "the VM has ended");
+  }
   DSEC_CO_CHECK(line_ ? ok() : open_line());
   InstanceSpec jailed = jail_for(hardware, spec);
   jailed.env = fittings.env;
@@ -221,6 +253,9 @@ Task<> Vm::destroy() {
   fate_ = fate_ == Fate::alive ? Fate::lost : fate_;
   end(fate_);
   co_await end_monitor();
+  while (blocking_ > 0) {
+    co_await sleep_for(10ms);
+  }
   const Job remove = [&] { return remove_tree(host_.live.get(), name); };
   if (const auto removed = co_await blocking(remove); !removed) {
     log_warning("VM ", name, " was not freed: ", removed.error().message);
@@ -231,9 +266,11 @@ Task<Fate> Vm::diagnose() {
   const auto self = shared_from_this();
   const auto monitor = monitor_;
   if (monitor && (fate_ == Fate::alive || fate_ == Fate::unresponsive)) {
-    const Fate seen = co_await monitor->check();
+    const bool starved = static_cast<const container::Container&>(*jail_).is_starved();
+    Fate seen = co_await monitor->check();
+    seen = seen == Fate::alive && starved ? Fate::lost : seen;
     end(seen == Fate::alive ? Fate::unresponsive : seen);
-    // A monitor that does not answer explains a guest that does not.
+    // A monitor that does not answer, or gets no CPU, explains a guest that is silent.
     fate_ = seen == Fate::alive ? fate_ : seen;
   }
   end(Fate::lost);

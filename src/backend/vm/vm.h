@@ -16,8 +16,11 @@ struct Host {
   std::string live_path;
   Fd live;
   std::string boot_id;
+  uint64_t disk_reserve_bytes = 0;
   Workers workers{"dsec-vm", std::clamp(std::thread::hardware_concurrency(), 4U, 32U)};
 };
+
+struct WrittenPages;
 
 class Vm final : public Instance, public Machine, public std::enable_shared_from_this<Vm> {
  public:
@@ -43,7 +46,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   // One request to the guest or its agent, and its answer.
   template <class Answer>
   Task<Result<Answer>> call(protocol::Service service, std::string request, Duration patience) {
-    DSEC_CO_TRY(socket, line_->connect(service));
+    DSEC_CO_TRY(socket, open_stream(service));
     AgentLink link(std::move(socket));
     DSEC_CO_CHECK(co_await link.send(request));
     co_return co_await link.expect<Answer>(after(patience));
@@ -57,7 +60,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   bool alive() const override { return fate_ == Fate::alive; }
   // What the host's limit kills is the monitor.
   bool has_hit_memory_limit() const override { return true; }
-  std::string reader_name() const override { return jail_ ? jail_->reader_name() : ""; }
+  std::string reader_name() const override { return name; }
   bool has_processes() const override { return true; }
   Result<> freeze(Duration) const override;
   void thaw() const override {}
@@ -75,6 +78,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   Fate fate() const override { return fate_; }
   Task<Fate> diagnose() override;
   bool is_suspended() const override { return !jail_; }
+  uint64_t suspended_bytes() const override;
   Task<Result<>> suspend() override;
   Task<Result<>> resume(const InstanceSpec& spec) override { return start(spec); }
   Task<Result<uint64_t>> save(int folder) override;
@@ -94,6 +98,9 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   using Job = std::function<Result<>()>;
 
   Task<Result<>> blocking(const Job& job);
+  Result<Fd> open_stream(protocol::Service service) const;
+  Result<> check_room(uint64_t bytes) const;
+  Result<> write_memory(const WrittenPages& pages, int target) const;
   Result<> make_lines() const;
   Result<> open_line();
   Result<> watch(const std::shared_ptr<Instance>& jail);
@@ -115,7 +122,8 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   std::shared_ptr<Line> line_;
   std::shared_ptr<Event> catching_up_;
   Fate fate_ = Fate::alive;
-  std::atomic<uint64_t> suspended_bytes_ = 0;  // What its process had.
+  unsigned blocking_ = 0;                  // Jobs that may be making files in its folder.
+  std::atomic<uint64_t> freed_bytes_ = 0;  // What its process had.
 };
 
 }  // namespace dsec::vm

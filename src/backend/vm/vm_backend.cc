@@ -19,8 +19,8 @@ class VmBackend final : public Containers {
   VmBackend(std::unique_ptr<Containers> containers, const std::string& folder, Fd live,
             Fd templates, const VmOptions& options)
       : containers_(std::move(containers)),
-        host_{*containers_, make_qemu(options.qemu), folder + "/live", std::move(live),
-              read_boot_id()},
+        host_{*containers_,    make_qemu(options.qemu), folder + "/live",
+              std::move(live), read_boot_id(),          options.disk_reserve_bytes},
         workshop_(host_, options, folder, std::move(templates)) {}
 
   Task<Result<>> prepare(const InstanceSpec& spec, Deadline deadline) override {

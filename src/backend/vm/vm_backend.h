@@ -14,6 +14,7 @@ struct VmOptions {
   std::string accelerator = "auto";  // Or "kvm", or "emulate".
   double boot_timeout_s = 300;
   uint64_t template_bytes = 8 * kGiB;
+  uint64_t disk_reserve_bytes = 0;  // No saved VM, and no copy of one, eats into it.
 };
 
 // The caller holds the state directory's lock.

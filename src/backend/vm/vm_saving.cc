@@ -42,11 +42,13 @@ Task<Result<>> Vm::stand_still() {
   DSEC_CO_TRY(monitor, running());
   DSEC_CO_CHECK(co_await monitor->stop());
   line_->hold();
-  do {
-    if (const Fate fate = co_await monitor->check(); fate != Fate::alive) {
-      end(fate);
+  // A stopped guest has only its queue to send.
+  constexpr int kMostRounds = 32;
+  for (int round = 0; alive() && (round == 0 || line_->drain()); ++round) {
+    if (const Fate fate = co_await monitor->check(); fate != Fate::alive || round == kMostRounds) {
+      end(fate == Fate::alive ? Fate::lost : fate);
     }
-  } while (line_->drain());
+  }
   DSEC_CO_CHECK(running());
   co_return ok();
 }
@@ -62,6 +64,19 @@ Task<Result<>> Vm::go_on() {
   co_return ran;
 }
 
+Result<> Vm::write_memory(const WrittenPages& pages, int target) const {
+  if (target == folder()) {
+    DSEC_CHECK(check_room(pages.bytes()));
+    return keep_pages(pages, folder());
+  }
+  DSEC_CHECK(check_room(pages.bytes() + space_of(folder(), file::kMemory) +
+                        space_of(folder(), file::kDisk)));
+  DSEC_CHECK(merge_pages(pages, folder(), target, hardware.memory_bytes));
+  return copy_rest(hardware, folder(), target);
+}
+
+uint64_t Vm::suspended_bytes() const { return space_of(folder(), file::kPages); }
+
 // Into its own folder, as a pause does, or else as a saved VM.
 Task<Result<>> Vm::write_state(int target) {
   DSEC_CO_CHECK(co_await stand_still());
@@ -70,22 +85,14 @@ Task<Result<>> Vm::write_state(int target) {
   DSEC_CO_CHECK(co_await monitor->save(devices.get()));
   DSEC_CO_CHECK(running());
   DSEC_CO_TRY(address, monitor->memory_address());
-  const auto processes = static_cast<const container::Container&>(*jail_).work_processes();
-  if (processes.empty()) {
-    co_return fail(Code::internal, "the VM's monitor has ended");
-  }
-  const Job write_memory = [&]() -> Result<> {
-    DSEC_TRY(pages, WrittenPages::of_process(processes[0], address, hardware.memory_bytes));
-    if (target == folder()) {
-      const std::string status = cat("/proc/", processes[0], "/status");
-      suspended_bytes_ = read_counter(AT_FDCWD, status, "RssAnon:").value_or(0) * kKiB;
-      return keep_pages(pages, folder());
-    }
-    DSEC_CHECK(merge_pages(pages, folder(), target, hardware.memory_bytes));
-    return copy_rest(hardware, folder(), target);
+  DSEC_CO_TRY(process, static_cast<const container::Container&>(*jail_).open_work_process());
+  const Job write = [&]() -> Result<> {
+    freed_bytes_ = read_counter(process.get(), "status", "RssAnon:").value_or(0) * kKiB;
+    DSEC_TRY(pages, WrittenPages::of_process(process.get(), address, hardware.memory_bytes));
+    return write_memory(pages, target);
   };
   trim_console();
-  DSEC_CO_CHECK(co_await blocking(write_memory));
+  DSEC_CO_CHECK(co_await blocking(write));
   // A process that was dying meanwhile had no pages.
   if (const Fate fate = co_await monitor->check(); fate != Fate::alive) {
     end(fate);
@@ -120,16 +127,15 @@ uint64_t Vm::reclaim(const std::atomic<bool>& cancelled) const {
       posix_fadvise(file->get(), 0, 0, POSIX_FADV_DONTNEED);
     }
   }
-  return suspended_bytes_;
+  return freed_bytes_;
 }
 
 Task<Result<uint64_t>> Vm::save(int target) {
   const auto self = shared_from_this();
   const Job from_files = [&]() -> Result<> {
     DSEC_TRY(pages, WrittenPages::of_suspended(folder()));
-    DSEC_CHECK(merge_pages(pages, folder(), target, hardware.memory_bytes));
     DSEC_CHECK(link_file(folder(), target, file::kDevices));
-    return copy_rest(hardware, folder(), target);
+    return write_memory(pages, target);
   };
   if (is_suspended()) {
     DSEC_CO_CHECK(co_await blocking(from_files));
@@ -151,10 +157,13 @@ Task<Result<>> Vm::freeze_work(bool frozen) {
 Task<Result<image::OpenRoot>> Vm::open_changes(int scratch) {
   const auto self = shared_from_this();
   if (!hardware.full) {
-    co_return line_->connect(protocol::Service::control).map(guest_roots);
+    DSEC_CO_TRY(control, open_stream(protocol::Service::control));
+    // A renamed folder of the image is sent too.
+    co_return guest_roots(std::move(control), hardware.disk_bytes + hardware.layer_bytes);
   }
   const auto root = std::make_shared<Fd>();
-  const Job stage = [&] {
+  const Job stage = [&]() -> Result<> {
+    DSEC_CHECK(check_room(space_of(folder(), file::kDisk)));
     return stage_disk(hardware, folder(), scratch).map([&](Fd fd) { *root = std::move(fd); });
   };
   const bool runs = !is_suspended();

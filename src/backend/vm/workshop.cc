@@ -100,15 +100,21 @@ Task<Result<Workshop::Kit>> Workshop::kit() {
 }
 
 // A boot takes a whole core.
-Task<Result<>> Workshop::with_vm(const Work& work) {
+Task<Result<>> Workshop::with_vm(const InstanceSpec& spec, const Work& work) {
   while (working_ >= std::max(2U, host_cpus() / 2)) {
     work_ended_.clear();
     co_await work_ended_.wait();
   }
   DSEC_CO_TRY(vm, Vm::make(host_));
   ++working_;
+  const Deadline began = Clock::now();
   auto done = co_await work(*vm);
   co_await vm->destroy();
+  // A guest may get past a failed read, and pass the damage on to every clone.
+  if (spec.check_reads) {
+    const auto read = co_await spec.check_reads(vm->reader_name(), began);
+    done = read ? done : read;
+  }
   --working_;
   work_ended_.set();
   if (!done) {
@@ -155,15 +161,15 @@ Task<Result<TemplatePtr>> Workshop::base_for(Hardware hardware) {
 
 Task<Result<uint64_t>> Workshop::make_base(Hardware hardware, int target) {
   Result<uint64_t> size;
-  const InstanceSpec nothing;
+  const InstanceSpec spec;
   const Work work = [&](Vm& vm) -> Task<Result<>> {
     vm.hardware = hardware;
-    DSEC_CO_CHECK(co_await vm.start(nothing, &kit_->files));
+    DSEC_CO_CHECK(co_await vm.start(spec, &kit_->files));
     DSEC_CO_CHECK(co_await await_boot(vm, Code::internal));
     size = co_await vm.save(target);
     co_return ok();
   };
-  DSEC_CO_CHECK(co_await with_vm(work));
+  DSEC_CO_CHECK(co_await with_vm(spec, work));
   co_return size;
 }
 
@@ -175,6 +181,9 @@ Task<Result<uint64_t>> Workshop::make_microvm(InstanceSpec spec, int target) {
     const auto furnish = [&]() -> Result<> {
       DSEC_CHECK(vm.inherit(base->folder.get()));
       vm.hardware.disk_bytes = spec.limits.disk_bytes + 2 * kMiB;
+      for (const LayerFile& layer : spec.files) {
+        vm.hardware.layer_bytes += layer.size_bytes;
+      }
       return make_ext4(vm.folder(), file::kDisk, vm.hardware.disk_bytes);
     };
     DSEC_CO_CHECK(co_await host_.workers.run(furnish));
@@ -183,7 +192,7 @@ Task<Result<uint64_t>> Workshop::make_microvm(InstanceSpec spec, int target) {
     size = co_await vm.save(target);
     co_return ok();
   };
-  DSEC_CO_CHECK(co_await with_vm(work));
+  DSEC_CO_CHECK(co_await with_vm(spec, work));
   co_return size;
 }
 
@@ -219,7 +228,7 @@ Task<Result<protocol::Inspected>> Workshop::inspect(const InstanceSpec& spec, Ha
     DSEC_CO_CHECK(found.map([](const protocol::Inspected&) {}));
     co_return co_await vm.stop_for_good();
   };
-  DSEC_CO_CHECK(co_await with_vm(work));
+  DSEC_CO_CHECK(co_await with_vm(spec, work));
   co_return found;
 }
 
@@ -251,7 +260,7 @@ Task<Result<uint64_t>> Workshop::make_full_vm(InstanceSpec spec, int target) {
     size = co_await vm.save(target);
     co_return ok();
   };
-  DSEC_CO_CHECK(co_await with_vm(work));
+  DSEC_CO_CHECK(co_await with_vm(spec, work));
   co_return size;
 }
 

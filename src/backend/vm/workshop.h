@@ -34,7 +34,7 @@ class Workshop {
   Task<Result<uint64_t>> make_microvm(InstanceSpec spec, int target);
   Task<Result<uint64_t>> make_full_vm(InstanceSpec spec, int target);
   Task<Result<protocol::Inspected>> inspect(const InstanceSpec& spec, Hardware& disk, int target);
-  Task<Result<>> with_vm(const Work& work);
+  Task<Result<>> with_vm(const InstanceSpec& spec, const Work& work);
   Task<Result<>> await_boot(Vm& vm, Code code) const;
   Task<Result<>> start_agent(Vm& vm, const InstanceSpec& spec, std::string warm_up) const;
 
