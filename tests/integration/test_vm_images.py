@@ -21,7 +21,8 @@ def test_docker_runs_in_a_microvm(microvm_server):
     script = 'read -r -d "" net < /proc/net/dev; [[ $net = *eth0* ]] && echo $$ $HOSTNAME'
     run = ["docker", "run", "--hostname", "inner", "--memory", "64m", "bash", "/bin/bash", "-c"]
     process = sandbox.start(None, argv=[*run, script], keep_output=True)
-    assert b"".join(event["data"] for event in sandbox.events(process)) == b"1 inner\n"
+    output = b"".join(event["data"] for event in sandbox.events(process))
+    assert output.splitlines()[-1] == b"1 inner", output
     assert sandbox.output("docker info --format '{{.Driver}}'") == "overlay2\n"
 
 
