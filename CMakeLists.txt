@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(dsec VERSION 0.1.0 LANGUAGES CXX)
 
 option(DSEC_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(DSEC_JOIN "Compile files in batches: faster from cold, slower after one edit" ON)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -14,13 +14,11 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-BATCH_SIZE = 16
+from batches import batches_of
+
 FOLDER = Path("build/lint")
 TIDY = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy"]
-PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
-DECLARED = re.compile(
-    r"^(?![A-Z_]+\()[\w\[][^({=;\n]*?(\w+)(?:\[\])?(?: final)?(?: : .*)? ?[({=;]", re.MULTILINE
-)
+JOINED = re.compile(r'^#include "(/.*\.cc)"', re.MULTILINE)
 
 Flags = tuple[str, ...]
 
@@ -30,27 +28,10 @@ def flags_by_file() -> dict[Path, Flags]:
     flags = {}
     for entry in reversed(json.loads(Path("build/compile_commands.json").read_text())):
         words = shlex.split(entry["command"])
-        source = Path(entry["file"])
-        flags[source] = (*words[1 : words.index("-o")], f"-iquote{source.parent}")
+        compiled = Path(entry["file"])
+        for source in map(Path, JOINED.findall(compiled.read_text()) or [compiled]):
+            flags[source] = (*words[1 : words.index("-o")], f"-iquote{source.parent}")
     return flags
-
-
-def private_names(source: Path) -> set[str]:
-    parts = PRIVATE_PART.findall(source.read_text())
-    return {name for part in parts for name in DECLARED.findall(part)}
-
-
-def batches_of(sources: list[Path]) -> list[list[Path]]:
-    """Keeps apart the files whose private names would clash."""
-    batches: list[tuple[list[Path], set[str]]] = []
-    for source in sources:
-        names = private_names(source)
-        fits = (each for each in batches if len(each[0]) < BATCH_SIZE and not each[1] & names)
-        if (batch := next(fits, None)) is None:
-            batches.append(batch := ([], set()))
-        batch[0].append(source)
-        batch[1].update(names)
-    return [files for files, _ in batches]
 
 
 def check(sources: list[Path], flags: Flags) -> bool:

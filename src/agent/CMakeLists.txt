@@ -5,6 +5,8 @@ dsec_folder(agent USES os EXCLUDE "/main\\.cc$")
 # keeps sanitizers and shared libraries out of it.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc ${PROJECT_SOURCE_DIR}/src/os/*.cc)
 add_executable(dsec-agent ${sources} ../base/error.cc ../base/text.cc)
+# This regroups dsec_agent too, whose files are among its own.
+dsec_join(dsec-agent)
 set_target_properties(dsec-agent PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 foreach(folder base os agent)
   target_include_directories(dsec-agent PRIVATE ${CMAKE_BINARY_DIR}/include/${folder})

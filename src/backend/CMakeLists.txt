@@ -1,8 +1,7 @@
 dsec_folder(backend USES async agent image LIBRARIES seccomp yaml-cpp Boost::json
   EXCLUDE "/memory_library\\.cc$")
 # GCC 12 misreads the allocator of Asio's coroutine frames.
-set_source_files_properties(fncall/worker_link.cc vm/vm.cc
-  PROPERTIES COMPILE_OPTIONS -Wno-mismatched-new-delete)
+target_compile_options(dsec_backend PRIVATE -Wno-mismatched-new-delete)
 
 add_dependencies(dsec_backend dsec-agent)
 set(agent ${CMAKE_BINARY_DIR}/src/agent/dsec-agent)

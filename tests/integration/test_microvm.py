@@ -111,6 +111,7 @@ def test_a_timeout_stands_still_in_a_pause(vm):
     wait_until(lambda: time.monotonic() > paused_at + 12, "the timeout to pass")
     vm.output("touch /tmp/go")
     assert Client.receive(waiting).expect(200).json()["outcome"] == "exited"
+    assert vm.run("sleep 600", timeout_s=1)["outcome"] == "timed_out"
 
 
 def test_pauses_lose_no_write_and_no_byte_of_a_stream(vm):

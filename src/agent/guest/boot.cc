@@ -1,8 +1,12 @@
 #include "agent/guest/boot.h"
 
+#include <linux/audit.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 
 #include "agent/guest/micro_machine.h"
 #include "agent/protocol/startup.h"
@@ -33,6 +37,23 @@ Fd make_ballast(uint64_t disk_bytes) {
   return file;
 }
 
+// It can sleep holding a pipe's lock, and the agent's read of that pipe with it. On EINVAL its
+// callers fall back to read and write.
+Result<> refuse_splice() {
+  sock_filter filter[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, AUDIT_ARCH_X86_64, 0, 3),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_splice, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  const sock_fprog program{std::size(filter), filter};
+  DSEC_SYS(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_SPEC_ALLOW, &program),
+           "install the seccomp filter");
+  return {};
+}
+
 Result<PrivateFiles> join_system() {
   DSEC_SYS(prctl(PR_SET_CHILD_SUBREAPER, 1), "become a reaper");
   DSEC_SYS(chdir("/"), "enter /");
@@ -42,6 +63,9 @@ Result<PrivateFiles> join_system() {
 
 Result<Surroundings> prepare(const Guest& guest, const protocol::Boot& request) {
   DSEC_SYS(setsid(), "start a session");
+  DSEC_CHECK(refuse_splice());
+  // An allocation past the limit then ends as it does in a container on a large host.
+  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1"));
   DSEC_TRY(work, ensure_directory(guest.cgroup.get(), "work", 0755));
   DSEC_CHECK(limit_work(work.get(), request));
   DSEC_TRY(oom_counter, open_at(work.get(), "memory.events", O_RDONLY));

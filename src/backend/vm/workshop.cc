@@ -180,7 +180,7 @@ Task<Result<uint64_t>> Workshop::make_microvm(InstanceSpec spec, int target) {
   const Work work = [&](Vm& vm) -> Task<Result<>> {
     const auto furnish = [&]() -> Result<> {
       DSEC_CHECK(vm.inherit(base->folder.get()));
-      vm.hardware.disk_bytes = spec.limits.disk_bytes + 2 * kMiB;
+      vm.hardware.disk_bytes = std::max(spec.limits.disk_bytes, 2 * kMiB);
       for (const LayerFile& layer : spec.files) {
         vm.hardware.layer_bytes += layer.size_bytes;
       }
