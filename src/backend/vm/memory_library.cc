@@ -33,10 +33,11 @@ bool read_at(int file, void* target, size_t size, uint64_t offset) {
   return true;
 }
 
+// One touched byte would otherwise cost 2 MiB, of the guest's memory or of QEMU's own.
+[[gnu::constructor]] void shun_huge_pages() { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
+
 bool follow(PlanHead head, int plan, char* memory, size_t size, int protection) {
   constexpr int kFlags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
-  // One touched byte would otherwise cost 2 MiB.
-  prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
   bool fine = map(memory, size, protection, kFlags | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;
   for (uint64_t index = 0; fine && index < head.pieces; ++index) {
     PlanPiece piece;

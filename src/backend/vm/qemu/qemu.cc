@@ -90,7 +90,8 @@ class CommandLine {
     pass_on(std::move(log));
     DSEC_TRY(library, own_fd(memfd_create("memory.so", MFD_CLOEXEC), "make a memfd"));
     DSEC_CHECK(write_all(library.get(), {dsec_memory_library_begin, dsec_memory_library_end}));
-    fittings_.env = {cat("LD_PRELOAD=/proc/self/fd/", pass_on(std::move(library)))};
+    fittings_.env = {cat("LD_PRELOAD=/proc/self/fd/", pass_on(std::move(library))),
+                     "MALLOC_ARENA_MAX=1"};
 
     const std::string prefix = std::filesystem::path(options_.program).parent_path().parent_path();
     for (const std::string& path : {cat("/usr"), cat("/lib"), cat("/lib64"), prefix}) {
