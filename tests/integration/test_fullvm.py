@@ -18,7 +18,8 @@ ECHO_SECTOR = bytes.fromhex(
 ).ljust(510, b"\0") + bytes.fromhex("55aa")
 
 READ_TABLET = """import glob, struct
-device, = (d for d in glob.glob("/sys/class/input/event*") if "Tablet" in open(d + "/device/name").read())
+devices = glob.glob("/sys/class/input/event*")
+device, = (each for each in devices if "Tablet" in open(each + "/device/name").read())
 with open("/dev/input/" + device.split("/")[-1], "rb", buffering=0) as events:
     print("ready", flush=True)
     seen = {}

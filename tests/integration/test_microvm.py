@@ -49,7 +49,9 @@ def test_qemu_is_confined_and_cannot_write_its_template(microvm_server, vm):
 
     template = folder_of(microvm_server, vm.monitor) / "memory"
     assert (template.stat().st_uid, template.stat().st_mode & 0o777) == (0, 0o400)
-    maps = [line for line in host.read(f"/proc/{vm.monitor}/maps").splitlines() if "/memory" in line]
+    maps = [
+        line for line in host.read(f"/proc/{vm.monitor}/maps").splitlines() if "/memory" in line
+    ]
     maps = [line for line in maps if line.endswith("/memory")]
     assert maps and all(line.split()[1] == "rw-p" for line in maps)
     changed = template.stat().st_mtime_ns
@@ -164,7 +166,7 @@ def test_a_snapshot_is_the_image_that_a_container_would_give(microvm_server, vm)
         seq 200000 > large; ln large linked; ln -s large link; truncate -s 1G holes; echo e >> holes
         : > empty; mkfifo fifo; chown user:user empty; chmod 4750 empty
         rm /etc/issue; rm -r /etc/skel; mkdir /etc/skel
-        python3 -c "import os; os.rename('/etc/apt', '/w/apt'); os.setxattr('large', 'user.k', b'v')"
+        python3 -c "import os; os.rename('/etc/apt', 'apt'); os.setxattr('large', 'user.k', b'v')"
     """
     listing = """cd /; find w etc root -printf '%p %y %m %u %n %l\\n' | sort; md5sum w/large
         tail -c 2 w/holes; python3 -c "import os; print(os.getxattr('w/large', 'user.k'))"
@@ -199,7 +201,9 @@ def test_a_large_file_goes_in_and_out(vm):
 def test_a_guest_that_ends_itself_is_to_blame(microvm_server, vm, command, reason):
     error = vm.try_run(command).error(410, "sandbox_stopped")
     assert vm.describe()["stop_reason"] == error["stop_reason"] == reason
-    wait_until(lambda: not vm_folders(microvm_server) and not monitors(microvm_server), "the teardown")
+    wait_until(
+        lambda: not vm_folders(microvm_server) and not monitors(microvm_server), "the teardown"
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
@@ -220,7 +224,9 @@ def test_the_end_of_an_idle_vm_is_noticed(microvm_server, vm):
 
 def test_the_console_is_readable_and_a_screen_is_refused(microvm_server, vm):
     vm.output("echo on-the-console > /dev/ttyS0")
-    wait_until(lambda: b"on-the-console" in microvm_server.get(f"{vm.route}/console").body, "the text")
+    wait_until(
+        lambda: b"on-the-console" in microvm_server.get(f"{vm.route}/console").body, "the text"
+    )
     microvm_server.get(f"{vm.route}/screenshot").error(400, "invalid_request", "fullvm")
 
 
@@ -286,5 +292,7 @@ def test_fields_that_do_not_fit_are_refused(server, fields, naming):
 
 def test_a_key_keeps_its_backend(server):
     server.create(key="one-backend")
-    answer = server.post("/v1/sandboxes", {"image": "base", "key": "one-backend", "isolation": "kernel"})
+    answer = server.post(
+        "/v1/sandboxes", {"image": "base", "key": "one-backend", "isolation": "kernel"}
+    )
     answer.error(409, "key_conflict", "backend")
