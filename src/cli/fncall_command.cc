@@ -72,7 +72,7 @@ Result<> show(const json::object& result) {
   }
   const std::string outcome = text_at(result, "outcome");
   if (text_at(result, "stage") == "compile") {
-    notify(cat("the code did not compile (", outcome, ")"));
+    notify(cat("the code did not compile", outcome == "exited" ? "" : cat(" (", outcome, ")")));
   } else if (outcome == "timed_out") {
     notify("the call timed out; raise --timeout");
   } else if (outcome == "out_of_memory") {

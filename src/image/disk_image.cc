@@ -45,6 +45,63 @@ Result<DiskFile> read_qcow2(std::string_view head) {
   return DiskFile{.virtual_bytes = field(24, 8), .is_qcow2 = true};
 }
 
+Failure cut_short() {
+  return fail(Code::invalid_request, "the disk's file ends before its data does; copy it again");
+}
+
+// A boot sector may have code where a partition table would be, which then makes no sense.
+Result<> check_raw_length(std::string_view head, uint64_t size) {
+  uint64_t end = 0;
+  for (size_t at = 446; at < 510; at += 16) {
+    uint32_t place[2];  // The first sector, and how many.
+    std::memcpy(place, &head[at + 8], sizeof place);
+    if ((head[at] & 0x7f) != 0) {
+      return {};
+    }
+    if (head[at + 4] != 0 && place[1] != UINT32_MAX) {
+      end = std::max(end, (uint64_t{place[0]} + place[1]) * kSector);
+    }
+  }
+  return end > size ? cut_short() : ok();
+}
+
+// Gives a qcow2 table's offsets, but for those of compressed clusters.
+Result<std::vector<uint64_t>> read_table(int file, uint64_t size, uint64_t offset, uint64_t bytes) {
+  constexpr uint64_t kOffsetBits = 0x00ff'ffff'ffff'fe00;
+  constexpr uint64_t kCompressed = 1ULL << 62;
+  if (offset > size || bytes > std::min(size - offset, 32 * kMiB)) {
+    return cut_short();
+  }
+  std::string table(bytes, '\0');
+  DSEC_CHECK(read_exactly(file, offset, table));
+  std::vector<uint64_t> offsets;
+  for (size_t at = 0; at < bytes; at += 8) {
+    const uint64_t entry = big_endian(std::string_view(table).substr(at, 8));
+    if ((entry & kCompressed) == 0 && (entry & kOffsetBits) != 0) {
+      offsets.push_back(entry & kOffsetBits);
+    }
+  }
+  return offsets;
+}
+
+Result<> check_qcow2_length(int file, std::string_view head, uint64_t size) {
+  constexpr uint64_t kExtendedEntries = 16;  // Every other word is then no offset.
+  const uint64_t cluster = 1ULL << std::clamp<uint64_t>(big_endian(head.substr(20, 4)), 9, 21);
+  DSEC_TRY(tables, read_table(file, size, big_endian(head.substr(40, 8)),
+                              8 * big_endian(head.substr(36, 4))));
+  if (tables.size() * cluster > size) {
+    return cut_short();
+  }
+  for (const uint64_t table : tables) {
+    DSEC_TRY(clusters, read_table(file, size, table, cluster));
+    if (!(head[7] == 3 && (head[79] & kExtendedEntries) != 0) &&
+        std::ranges::any_of(clusters, [&](uint64_t offset) { return offset >= size; })) {
+      return cut_short();
+    }
+  }
+  return {};
+}
+
 std::optional<DiskFile> parse_name(std::string_view name) {
   const auto parts = split(name, '.');
   if (parts.size() != 3) {
@@ -120,6 +177,7 @@ Result<bool> add_disk_layer(int file, uint64_t size, LayerBuilder& builder, Mete
   if (!disk) {
     return false;
   }
+  DSEC_CHECK(disk->is_qcow2 ? check_qcow2_length(file, head, size) : check_raw_length(head, size));
   meter.begin("reading the disk", size);
   DSEC_TRY(copy, own_fd(fcntl(file, F_DUPFD_CLOEXEC, 0), "dup"));
   DiskEntries entries(*disk, std::move(copy), size, meter);

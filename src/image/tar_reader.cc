@@ -124,7 +124,8 @@ Failure TarReader::failure() const {
   }
   if (!opened_) {
     return fail(Code::invalid_request,
-                "not a tar archive (plain, gzip, zstd or xz), or its start is corrupt");
+                "not a tar archive (plain, gzip, zstd or xz), or its start is corrupt; a VM's disk "
+                "must be unpacked first");
   }
   return fail(Code::invalid_request, "corrupt or truncated tar archive: ",
               to_utf8(text_or_empty(archive_error_string(handle_))));

@@ -1,6 +1,9 @@
 #include "node/sandboxes.h"
 
+#include <algorithm>
+
 #include "backend/machine.h"
+#include "backend/vm/console_text.h"
 #include "base/crypto.h"
 #include "base/log.h"
 #include "base/scope_exit.h"
@@ -17,7 +20,7 @@ Result<> check_images(BackendKind kind, const std::vector<ImagePtr>& images) {
   for (const ImagePtr& image : images) {
     if (image::is_disk(*image) && kind != BackendKind::fullvm) {
       return fail(Code::invalid_request, "image ", quote(image->name),
-                  " is a disk; create its sandbox with backend \"fullvm\"");
+                  " is a disk; only backend \"fullvm\" can run it, and not as a layer");
     }
     if (!image::is_disk(*image) && kind == BackendKind::fullvm) {
       return fail(Code::invalid_request, "a full VM boots a disk, and ", quote(image->name),
@@ -35,6 +38,16 @@ void note_traits(const Machine& machine, Description& description) {
         "this VM has no agent, so it takes no commands: no Linux with systemd was found on an "
         "ext4, "
         "XFS or Btrfs partition of its disk");
+  }
+}
+
+// Its console goes with it.
+void note_last_words(const Machine& machine, Description& description) {
+  const std::string console = machine.read_console(0).value_or(ConsoleText()).bytes;
+  const std::string_view line = vm::telling_line(console);
+  const std::string warning = "its console said " + quote(line);
+  if (!line.empty() && std::ranges::count(description.warnings, warning) == 0) {
+    description.warnings.push_back(warning);
   }
 }
 
@@ -397,6 +410,12 @@ Task<> Sandboxes::give_up(SandboxPtr sandbox) {
     if (fate != Fate::lost && cause.code != Code::store_unavailable) {
       reason = fate == Fate::halted ? StopReason::guest_halted : StopReason::guest_unresponsive;
     }
+  }
+  if (reason != StopReason::crashed && sandbox->instance == instance) {
+    note_last_words(*instance->machine(), sandbox->record.description);
+    const Record record = sandbox->record;
+    const auto write = [&] { return store_.update(record); };
+    co_await store_.run_short(write);
   }
   if (sandbox->instance == instance) {
     co_await stop(sandbox, reason);

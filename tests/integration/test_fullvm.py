@@ -108,12 +108,13 @@ def test_the_mouse_lands_on_its_pixel(vm):
     ("command", "reason"),
     [
         ("echo c > /proc/sysrq-trigger", "guest_halted"),
-        ("echo b > /proc/sysrq-trigger", "guest_halted"),
+        # A slow shutdown is overtaken by the wait for its agent.
+        ("trap '' TERM; systemctl reboot; sleep 600", "guest_"),
         ("pkill -9 dsec-agent; sleep 60", "guest_unresponsive"),
     ],
 )
 def test_a_guest_that_ends_itself_is_to_blame(vm_server, vm, command, reason):
-    assert vm.try_run(command).error(410, "sandbox_stopped")["stop_reason"] == reason
+    assert vm.try_run(command).error(410, "sandbox_stopped")["stop_reason"].startswith(reason)
     wait_until(lambda: not vm_folders(vm_server) and not monitors(vm_server), "the teardown")
 
 
@@ -185,18 +186,32 @@ def test_a_disk_cannot_name_a_file_of_the_host(server, echo_disk, tmp_path):
         assert error["code"] == "invalid_request" and naming in error["message"], error
 
 
+def test_a_disk_that_was_cut_short_is_refused(server, echo_disk, tmp_path):
+    partition = struct.pack("<4xB3xII", 0x83, 1, 2047)
+    content = ECHO_SECTOR[:446] + partition + ECHO_SECTOR[462:] + b"x" * 2047 * 512
+    echo_disk.write_bytes(content)
+    qemu_img("convert", "-f", "raw", "-O", "qcow2", echo_disk, tmp_path / "disk.qcow2")
+    for path in (echo_disk, tmp_path / "disk.qcow2"):
+        server.import_image(path, path.name)
+        path.write_bytes(path.read_bytes()[: -1 << 17])
+        error = server.last_event("/v1/images", source=str(path), name="refused")["error"]
+        assert "ends before its data" in error["message"], error
+
+
 def test_a_disk_is_for_a_full_vm_alone(server, echo_disk):
     server.import_image(echo_disk, "echo")
     server.post("/v1/sandboxes", {"image": "echo"}).error(400, "invalid_request", "fullvm")
+    call = {"image": "echo", "language": "bash", "code": "true"}
+    server.post("/v1/fncalls", call).error(400, "invalid_request", "is a disk")
 
 
 def test_a_damaged_disk_is_the_callers_fault(microvm_server, tmp_path):
     path = tmp_path / "damaged.qcow2"
     qemu_img("create", "-f", "qcow2", path, "1M")
     with path.open("r+b") as disk:
-        disk.seek(40)  # The place of the L1 table.
+        disk.seek(48)  # The place of the table of reference counts.
         disk.write(b"\xff" * 8)
     microvm_server.import_image(path, "damaged")
     answer = microvm_server.post("/v1/sandboxes", {"image": "damaged", "backend": "fullvm"})
-    answer.error(400, "invalid_request", "L1")
+    answer.error(400, "invalid_request", "table")
     assert not vm_folders(microvm_server)

@@ -201,6 +201,7 @@ def test_a_large_file_goes_in_and_out(vm):
 def test_a_guest_that_ends_itself_is_to_blame(microvm_server, vm, command, reason):
     error = vm.try_run(command).error(410, "sandbox_stopped")
     assert vm.describe()["stop_reason"] == error["stop_reason"] == reason
+    assert ("Kernel panic" in str(vm.describe()["warnings"])) == (reason == "guest_halted")
     wait_until(
         lambda: not vm_folders(microvm_server) and not monitors(microvm_server), "the teardown"
     )

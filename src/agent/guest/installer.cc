@@ -20,6 +20,7 @@ ConditionVirtualization=vm
 [Service]
 ExecStart=/usr/local/sbin/dsec-agent guest
 StandardError=journal+console
+KillSignal=SIGKILL
 Delegate=yes
 OOMPolicy=continue
 TasksMax=infinity

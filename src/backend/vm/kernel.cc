@@ -169,7 +169,10 @@ std::string kvm_fault(const Hypervisor& hypervisor, const KernelFiles& files,
   }
   const Fd place = open_directory(AT_FDCWD, folder).value_or(Fd());
   std::string fault = hypervisor.probe_kvm(files.kernel, place.get());
-  fault.insert(0, fault.empty() ? "" : "a probe boot with KVM failed: ");
+  if (!fault.empty()) {
+    fault = cat("a probe boot with KVM failed (", fault, "); in a VM, turn on nested ",
+                "virtualisation, and restart the server to probe again");
+  }
   std::ignore = put_file(place.get(), kProbeFile, cat(read_boot_id(), '\n', fault));
   return fault;
 }

@@ -13,7 +13,7 @@ Result<KernelFiles> prepare_kernel(const std::string& source, const std::string&
 // KVM cannot be used.
 const std::string kProbeFile = "kvm-probe";
 
-// Nothing if there has been no probe since the host started. Empty if KVM works.
+// Nothing if there has been no probe since the server started. Empty if KVM works.
 std::optional<std::string> recall_probe(const std::string& folder);
 
 // The same, after a probe if need be.

@@ -40,7 +40,7 @@ Task<Result<TemplatePtr>> Templates::acquire(std::string key, std::vector<std::s
     entries_[key] = fresh;
     spawn(fill(fresh, std::move(make)));
   }
-  const TemplatePtr entry = entries_[key];
+  TemplatePtr entry = entries_[key];
   entry->used_at = Clock::now();
   if (!co_await entry->made.wait(deadline)) {
     co_return fail(Code::image_importing, "the first VM of this image is still booting; try ",

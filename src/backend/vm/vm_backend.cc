@@ -152,6 +152,7 @@ Result<std::unique_ptr<Containers>> add_vm_backends(std::unique_ptr<Containers> 
   DSEC_TRY(folder, ensure_directory(AT_FDCWD, path, 0700));
   // The agent and QEMU may be others now. VMs have their own links to what they need.
   DSEC_CHECK(remove_tree(folder.get(), "templates"));
+  DSEC_CHECK(remove_tree(folder.get(), kProbeFile));
   DSEC_TRY(templates, ensure_directory(folder.get(), "templates", 0700));
   DSEC_TRY(live, ensure_directory(folder.get(), "live", 0700));
   return std::make_unique<VmBackend>(std::move(containers), path, std::move(live),

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "backend/vm/console_text.h"
 #include "backend/vm/vm.h"
 #include "os/file.h"
 
@@ -69,15 +70,8 @@ Result<> Vm::write_console(std::string_view bytes) const {
 std::string Vm::last_words() const {
   const std::string console = read_console(0).value_or(ConsoleText()).bytes;
   const std::string complaint = monitor_ ? monitor_->complaint() : "";
-  const auto lines = split(trim(console), '\n');
-  const auto panic = std::ranges::find_if(
-      lines, [](std::string_view line) { return line.find("Kernel panic") != line.npos; });
-  const auto agents = std::ranges::find_if(
-      lines, [](std::string_view line) { return line.find("dsec-agent: ") != line.npos; });
-  const std::string_view line = agents != lines.end()  ? *agents
-                                : panic != lines.end() ? *panic
-                                                       : lines.back();
-  return cat(line.empty() ? "" : cat("; its console says ", quote(trim(line))),
+  const std::string_view line = telling_line(console);
+  return cat(line.empty() ? "" : cat("; its console says ", quote(line)),
              complaint.empty() ? "" : "; its monitor says ", complaint);
 }
 

@@ -7,6 +7,7 @@
 #include "backend/container/container_backend.h"
 #include "base/log.h"
 #include "base/scope_exit.h"
+#include "image/disk_image.h"
 #include "node/images.h"
 #include "node/stacks.h"
 
@@ -115,6 +116,12 @@ Task<Result<FnCallResults>> FnCalls::run(FnCallRequest request, const Abandoned&
   order.call.files = std::move(request.files);
   order.call.env = std::move(request.env);
   DSEC_CO_TRY(images, co_await images_.resolve(request.images, order.deadline));
+  for (const ImagePtr& image : images) {
+    if (image::is_disk(*image)) {
+      co_return fail(Code::invalid_request, "image ", quote(image->name),
+                     " is a disk, which only a full VM can run; use another image");
+    }
+  }
   DSEC_CO_TRY(stack, co_await stacks_.acquire(images, order.deadline));
   order.stack = std::move(stack);
   auto results = co_await carry_out(order);

@@ -157,7 +157,7 @@ class QemuMonitor final : public Monitor, public std::enable_shared_from_this<Qe
 
   static Task<> find_out(std::weak_ptr<QemuMonitor> weak, Fate if_sound) {
     // An agent that goes because the guest is shutting down is followed by the halt.
-    co_await sleep_for(if_sound == Fate::unresponsive ? 5s : 0s);
+    co_await sleep_for(if_sound == Fate::unresponsive ? 15s : 0s);
     if (const auto self = weak.lock()) {
       const Fate fate = co_await self->check();
       if (self.use_count() > 1) {
