@@ -47,7 +47,8 @@ sanitize: tools
 		tests/integration/test_bad_input.py tests/integration/test_steps.py \
 		tests/integration/test_processes.py tests/integration/test_faults.py \
 		tests/integration/test_admission.py tests/integration/test_pause.py \
-		tests/integration/test_fork.py tests/integration/test_hosted.py
+		tests/integration/test_jobs.py tests/integration/test_fork.py \
+		tests/integration/test_hosted.py tests/integration/test_model_calls.py
 
 fuzz:
 	@scripts/install-packages build lint

@@ -25,7 +25,6 @@ class Machine {
   virtual ~Machine() = default;
 
   virtual bool is_emulated() const = 0;
-  virtual bool is_full() const = 0;  // It has a screen, a keyboard and a mouse.
   virtual bool has_agent() const = 0;
 
   // As last seen. It is watched while it has a process.
@@ -51,7 +50,7 @@ class Machine {
   virtual Result<ConsoleText> read_console(uint64_t offset) const = 0;
   virtual Result<> write_console(std::string_view bytes) const = 0;
 
-  // For a full VM that is not suspended.
+  // For a full VM, which has a screen, a keyboard and a mouse. It must not be suspended.
   virtual Task<Result<std::string>> screenshot() = 0;  // A PNG file.
   virtual Task<Result<>> press(const std::vector<Chord>& chords) = 0;
   virtual Task<Result<>> point(uint32_t x, uint32_t y, Button button, Gesture gesture) = 0;

@@ -1,89 +1,19 @@
 """Agent programs that dsec runs for a trainer that is away. They use harness/hosted_agent.py."""
 
-import contextlib
 import json
 import os
 import random
 import re
 import signal
-import textwrap
 import time
 import uuid
 from urllib.parse import quote
 
 import pytest
-from harness import Client, Sandbox, host, mock_model, wait_until
-from harness.mock_model import MockModel
-from harness.server import REPOSITORY
+from harness import Client, host, mock_model, wait_until
+from harness.hosted_job import BASE, WAIT_AT_GATE, Job
 
 MIB = 1 << 20
-AGENT = (REPOSITORY / "tests/harness/hosted_agent.py").read_text()
-BASE = {"image": "base"}
-WAIT_AT_GATE = "until [ -e /tmp/gate ]; do sleep 0.01; done"
-
-
-class Job:
-    def __init__(self, server):
-        self.server = server
-        self.name = uuid.uuid4().hex
-        self.route = f"/v1/jobs/{self.name}"
-
-    def try_submit(self, key="k", **fields):
-        body = {"key": key, "sandbox": BASE, "worker": BASE, **fields}
-        return self.server.post(f"{self.route}/rollouts", body)
-
-    def submit(self, key="k", **fields):
-        return self.try_submit(key, **fields).expect(201).json()
-
-    def submit_python(self, code, key="k", **fields):
-        main = "import json, os\nfrom agent import *\n" + textwrap.dedent(code)
-        files = {"/w/agent.py": AGENT, "/w/main.py": main}
-        return self.submit(key, files=files, argv=["python3", "-S", "/w/main.py"], **fields)
-
-    def rollout(self, key="k"):
-        return self.server.get(f"{self.route}/rollouts/{key}").expect(200).json()
-
-    def reach(self, state, key="k"):
-        wait_until(lambda: self.rollout(key)["state"] == state, f"{key} to be {state}", 30)
-        return self.rollout(key)
-
-    def pair(self, key="k"):
-        """The agent's sandbox and the worker, once the program is running."""
-        wait_until(lambda: self.rollout(key)["state"] != "queued", f"{key} to start", 30)
-        rollout = self.rollout(key)
-        return [Sandbox(self.server, {"id": rollout[role]}) for role in ("sandbox", "worker")]
-
-    def result(self, key="k"):
-        rollout = self.reach("finished", key)
-        assert rollout["error"] is None and rollout["program"]["exit_code"] == 0, rollout
-        return json.loads(rollout["result"])
-
-    def collect(self, **query):
-        return self.server.get(f"{self.route}/rollouts", **query).expect(200).json()
-
-    def serve(self, model, version="v1", **fields):
-        body = {"url": model.url, "policy_version": version, **fields}
-        return self.server.put(f"{self.route}/model", body).expect(200).json()
-
-    def wait_until_paused(self, key="k"):
-        for sandbox in self.pair(key):
-            sandbox.wait_for_state("paused")
-
-    def model_calls(self, key="k"):
-        return self.pair(key)[0].trajectory("model")
-
-
-@pytest.fixture
-def job(server):
-    job = Job(server)
-    yield job
-    server.delete(job.route).expect(204)
-
-
-@pytest.fixture
-def model():
-    with MockModel() as model:
-        yield model
 
 
 def test_a_program_drives_its_sandbox_and_the_model_and_leaves_a_result(server, job, model):
@@ -294,110 +224,6 @@ def test_no_key_is_in_a_log_and_the_models_never_reaches_the_worker(start_server
         assert key not in str(model.calls)
 
 
-def test_while_the_model_is_away_the_pair_is_paused_and_its_timeout_stops(server, job, model):
-    job.submit_python("finish([ask('one'), run('echo ran')])", timeout_s=1.5)
-    job.wait_until_paused()
-    assert server.create().run("sleep 600", timeout_s=1.5)["outcome"] == "timed_out"
-    assert job.rollout()["state"] == "running"
-    assert server.job(job.name)["paused"] == 2
-
-    job.serve(model)
-    assert job.result() == [["model 1", "v1"], "ran\n"]
-    for sandbox in job.pair():
-        assert [entry["request"] for entry in sandbox.trajectory("pause")] == [{"reason": "model"}]
-
-
-def test_the_endpoint_is_swapped_between_calls_and_each_has_its_version(server, job, model):
-    job.serve(model, "v1", api_key="sk-old", extra_body='{"old": true}')
-    job.submit_python(f"""
-        first = ask("one", "1")
-        run("touch /tmp/asked; {WAIT_AT_GATE}")
-        finish([first, ask("two", "2"), ask("one", "1"), chat("other", "1")[0]])
-        """)
-    sandbox, _ = job.pair()
-    sandbox.wait_for("test -e /tmp/asked")
-    for _ in range(2):
-        server.delete(f"{job.route}/model").expect(204)
-    assert server.job(job.name)["model"] is None
-    sandbox.write("/tmp/gate", b"")
-    job.wait_until_paused()
-
-    with MockModel("new") as new:
-        job.serve(new, "v2")
-        assert job.result() == [["model 1", "v1"], ["new 1", "v2"], ["model 1", "v1"], 409]
-    assert len(model.calls) == len(new.calls) == 1
-    assert "sk-old" not in str(new.calls) and "old" not in new.calls[0].body
-    logged = [(entry["step"], entry["result"]["policy_version"]) for entry in job.model_calls()]
-    assert logged == [("1", "v1"), ("2", "v2")]
-
-
-def test_an_endpoint_that_refuses_connections_is_away_until_it_is_back(job):
-    with MockModel(listening=False) as model:
-        job.serve(model)
-        job.submit_python("finish(ask('one'))")
-        job.wait_until_paused()
-        model.listen()
-        assert job.result() == ["model 1", "v1"]
-
-
-def test_a_call_that_hangs_at_a_dead_endpoint_moves_to_the_next(job, model):
-    model.gate.clear()
-    job.serve(model)
-    job.submit_python("finish(ask('one'))")
-    wait_until(lambda: model.calls, "the call")
-    job.server.delete(f"{job.route}/model").expect(204)
-    with MockModel("new") as new:
-        job.serve(new, "v2")
-        assert job.result() == ["new 1", "v2"]
-
-
-def test_an_endpoint_that_dies_in_a_call_is_asked_again(server):
-    cases = [("drop", False), ("cut", False), ("cut", True), (503, False)]
-    with contextlib.ExitStack() as stack:
-        jobs = [Job(server) for _ in cases]
-        for job, (fault, stream) in zip(jobs, cases, strict=True):
-            model = stack.enter_context(MockModel())
-            model.faults = [fault]
-            job.serve(model)
-            job.submit_python(f"finish(chat('one', 's', stream={stream}))")
-        for job, (fault, stream) in zip(jobs, cases, strict=True):
-            assert job.result()[0] == 200, fault
-            response = (mock_model.chunks if stream else mock_model.completion)("model 2")
-            assert job.model_calls()[-1]["result"]["response"] == response
-
-
-def test_the_endpoints_refusal_of_a_request_is_passed_on_and_logged(job, model):
-    model.faults = [400]
-    job.serve(model)
-    job.submit_python("""
-        status, _, text = chat("too long")
-        bad = [call("POST", "/v1/chat/completions", body)[0] for body in ("{", "[]", "")]
-        finish([status, json.loads(text), bad, ask("shorter")])
-        """)
-    refusal = {"error": {"message": "spoilt"}}
-    assert job.result() == [400, refusal, [400] * 3, ["model 2", "v1"]]
-    logged = job.model_calls()[0]["result"]
-    assert logged == {"status": 400, "policy_version": "v1", "response": refusal}
-
-
-def test_a_stream_is_passed_on_logged_as_its_chunks_and_replayed(job, model):
-    job.serve(model)
-    job.submit_python("""
-        streams = [chat("one", "s", stream=True) for _ in range(2)]
-        finish([streams, call("POST", "/v1/completions", {"model": "policy", "prompt": "p"})[0]])
-        """)
-    streams, plain_status = job.result()
-    chunks = mock_model.chunks("model 1")
-    for status, headers, text in streams:
-        assert (status, headers["dsec-policy-version"]) == (200, "v1")
-        assert headers["content-type"].startswith("text/event-stream")
-        *events, done = (event.removeprefix("data: ") for event in text.strip().split("\n\n"))
-        assert ([*map(json.loads, events)], done) == (chunks, "[DONE]")
-    assert job.model_calls()[0]["result"]["response"] == chunks
-    assert plain_status == 200
-    assert [call.path for call in model.calls] == ["/v1/chat/completions", "/v1/completions"]
-
-
 def test_a_pause_of_the_job_holds_its_rollouts_and_a_delete_ends_them(server, job, model):
     model.gate.clear()
     job.serve(model)
@@ -547,36 +373,6 @@ def test_a_key_may_be_any_text_up_to_its_limit(job):
     assert job.reach("finished", quote(key, safe=""))["program"]["stdout"] == key
 
 
-def test_a_clients_own_retry_after_a_pause_gets_the_sample_that_is_in_the_log(job, model):
-    job.submit_python("""
-        import urllib.request
-        def attempt(count):
-            headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"],
-                       "X-Stainless-Retry-Count": str(count)}
-            url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-            answer = urllib.request.urlopen(urllib.request.Request(url, b"{}", headers))
-            return json.load(answer)["choices"][0]["message"]["content"]
-        finish([attempt(0), attempt(1), attempt(1), attempt(0)])
-        """)
-    job.wait_until_paused()
-    job.serve(model)
-    assert job.result() == ["model 1", "model 1", "model 2", "model 3"]
-    assert len(job.model_calls()) == 3
-
-
-def test_a_program_that_fails_after_a_pause_and_leaves_no_result_is_not_to_blame(job, model):
-    job.submit_python("ask('x'); exit(1)", "silent")
-    job.submit_python("ask('x'); finish('lost'); exit(1)", "decided")
-    for key in ("silent", "decided"):
-        job.wait_until_paused(key)
-    time.sleep(1.1)  # A shorter pause does not count.
-    job.serve(model)
-    error = job.reach("finished", "silent")["error"]
-    assert error["fault"] == "platform" and "after a pause" in error["message"]
-    decided = job.reach("finished", "decided")
-    assert (decided["error"], decided["program"]["exit_code"]) == (None, 1)
-
-
 def test_pairs_with_memory_requests_never_fill_the_node_with_halves(server, job):
     too_much = job.try_submit(
         sandbox=BASE | {"memory_limit_mb": 1 << 23, "memory_request_mb": 1 << 23}, command=":"
@@ -588,12 +384,6 @@ def test_pairs_with_memory_requests_never_fill_the_node_with_halves(server, job)
         job.submit(f"k{number}", sandbox=large, worker=large, command="true")
     for number in range(12):
         assert job.reach("finished", f"k{number}")["error"] is None
-
-
-def test_a_placeholder_key_is_not_masked_in_the_models_own_words(job, model):
-    job.serve(model, api_key="assistant")
-    job.submit_python("finish(json.loads(chat('x')[2])['choices'][0]['message']['role'])")
-    assert job.result() == "assistant"
 
 
 def test_a_rollout_does_not_start_under_a_lapsed_lease(server, job):

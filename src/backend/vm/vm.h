@@ -73,7 +73,6 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   Machine* machine() override { return this; }
 
   bool is_emulated() const override { return !hardware.kvm; }
-  bool is_full() const override { return hardware.full; }
   bool has_agent() const override { return hardware.has_agent; }
   Fate fate() const override { return fate_; }
   Task<Fate> diagnose() override;
