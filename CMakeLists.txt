@@ -30,7 +30,7 @@ find_package(GTest REQUIRED)
 include(cmake/folders.cmake)
 
 # Each folder may include only folders above it in this list.
-foreach(folder base os async http store image agent cache backend trajectory node api cli)
+foreach(folder base os async http store image agent cache backend trajectory audit node api cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

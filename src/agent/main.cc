@@ -6,6 +6,7 @@
 
 #include "agent/container/keeper.h"
 #include "agent/container/launcher.h"
+#include "agent/container/witness.h"
 #include "agent/guest/guest.h"
 #include "agent/guest/modules.h"
 #include "agent/protocol/startup.h"
@@ -20,6 +21,9 @@ Result<> take_role() {
   if (wire::holds<protocol::Keep>(role.frame)) {
     DSEC_TRY(keep, wire::decode<protocol::Keep>(role.frame));
     return agent::run_keeper(keep);
+  }
+  if (wire::holds<protocol::Witness>(role.frame)) {
+    return agent::run_witness();
   }
   DSEC_TRY(launch, wire::decode<protocol::Launch>(role.frame));
   return agent::run_launcher(launch);

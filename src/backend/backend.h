@@ -76,6 +76,7 @@ struct FrozenFiles {
 };
 
 class Machine;
+struct Traces;
 
 // One running sandbox. Dropping it ends nothing. A container holds no descriptor and no thread.
 class Instance {
@@ -118,6 +119,11 @@ class Instance {
   virtual uint64_t cpu_used_us() const = 0;
   virtual std::optional<uint64_t> measure_disk() const = 0;
 
+  // For the audit, of a container alone. They block, and any thread may call them. The first gives
+  // the overlay's upper folder, even if the agent has ended.
+  virtual Result<Fd> open_upper() const { return fail(Code::unsupported, "it is no container"); }
+  virtual void read_traces(Traces&) const {}
+
   // Null unless it is a VM. Then that takes the place of freeze(), thaw() and open_files().
   virtual Machine* machine() { return nullptr; }
 };
@@ -133,6 +139,12 @@ struct Exhaustion {
   Deadline processes = Deadline::min();
 };
 
+// An inotify instance that outlives the server.
+struct FileWatcher {
+  Fd inotify;
+  std::string identity;  // Its watches' numbers mean nothing to one with another.
+};
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -145,6 +157,8 @@ class Backend {
 
   // Where a process goes that must outlive the server, and end with its sandboxes.
   virtual Result<std::vector<Fd>> open_helper_cgroups() const = 0;
+
+  virtual Result<FileWatcher> open_file_watcher() const = 0;
 
   // Does what takes long and many starts share. At the deadline that goes on, and the error is
   // image_importing.

@@ -137,12 +137,15 @@ void Admission::release(uint64_t request_bytes) {
   room_.poke();
 }
 
-void Admission::tear_down(std::shared_ptr<Instance> instance) {
+void Admission::tear_down(std::shared_ptr<Instance> instance, LastLook first) {
   ++tearing_down_;
-  spawn(destroy(std::move(instance)));
+  spawn(destroy(std::move(instance), std::move(first)));
 }
 
-Task<> Admission::destroy(std::shared_ptr<Instance> instance) {
+Task<> Admission::destroy(std::shared_ptr<Instance> instance, LastLook first) {
+  if (first) {
+    co_await first();
+  }
   co_await backend_.destroy(std::move(instance));
   --tearing_down_;
   turn_.poke();

@@ -67,11 +67,13 @@ class Admission {
   bool is_tearing_down() const { return tearing_down_ > 0; }
 
   // Destroys an instance off the request path. Starts wait while too many of these are behind.
-  void tear_down(std::shared_ptr<Instance> instance);
+  // `first` is awaited before anything of it goes.
+  using LastLook = std::function<Task<>()>;
+  void tear_down(std::shared_ptr<Instance> instance, LastLook first = {});
 
  private:
   Task<Result<>> take_turn(Deadline deadline, const Abandoned& abandoned);
-  Task<> destroy(std::shared_ptr<Instance> instance);
+  Task<> destroy(std::shared_ptr<Instance> instance, LastLook first);
 
   AdmissionPolicy policy_;
   Backend& backend_;

@@ -173,6 +173,13 @@ Result<> Journal::enrol_one(Sandbox& sandbox, const Heritage* heritage) {
     DSEC_CHECK(store_.database().run(
         "INSERT INTO steps SELECT ?, step, offset FROM steps WHERE sandbox = ? AND offset < ?",
         {serial, heritage->log.serial, sql(heritage->log.length)}));
+    for (const char* copy :
+         {"INSERT INTO findings SELECT ?, kind, entry, detail, step, at_ms, count "
+          "FROM findings WHERE sandbox = ? AND entry < ?",
+          "INSERT INTO audits SELECT ?, begun_entry, begun_at_us, baseline "
+          "FROM audits WHERE sandbox = ? AND begun_entry < ?"}) {
+      DSEC_CHECK(store_.database().run(copy, {serial, heritage->log.serial, sql(heritage->index)}));
+    }
   }
   std::string creation =
       wire::encode_fields(Creation{sandbox.record.description, sandbox.record.job});
@@ -347,7 +354,9 @@ Result<size_t> Journal::forget_some() {
   for (const auto& [serial, bytes] : due) {
     DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
     DSEC_CHECK(remove_tree(directory(), log_path(serial)));
-    DSEC_CHECK(database.run("DELETE FROM steps WHERE sandbox = ?", {serial}));
+    for (const char* table : {"steps", "findings", "audits", "tallies"}) {
+      DSEC_CHECK(database.run(cat("DELETE FROM ", table, " WHERE sandbox = ?"), {serial}));
+    }
     DSEC_CHECK(database.run("DELETE FROM sandboxes WHERE serial = ?", {serial}));
     stored_bytes_ -= std::min(stored_bytes_, bytes);
   }

@@ -1,6 +1,7 @@
 #include "node/node.h"
 
 #include "base/log.h"
+#include "node/audit/audits.h"
 #include "node/expiry.h"
 #include "node/fncall/fncalls.h"
 
@@ -18,7 +19,9 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       stacks_(options_.state_directory, *image_store_, backend, options_.mounts),
       sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_),
       pauses_(*store_, *journal_, backend, agents_),
-      commands_(backend, agents_, steps_, disk_) {}
+      commands_(backend, agents_, steps_, disk_),
+      findings_(std::make_shared<Findings>(*store_, trajectories_, options_.api_key)),
+      audits_(std::make_shared<Audits>(*findings_, steps_)) {}
 
 Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend) {
   DSEC_TRY(store, StateStore::open(options.state_directory + "/node"));

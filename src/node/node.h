@@ -10,7 +10,9 @@
 
 namespace dsec {
 
+class Audits;
 class Containers;
+class Findings;
 class FnCalls;
 struct FnCallPolicy;
 
@@ -93,6 +95,8 @@ class Node {
   Jobs& jobs() { return jobs_; }
   Hosting& hosting() { return hosting_; }
   ModelCalls& model_calls() { return model_calls_; }
+  Findings& findings() { return *findings_; }
+  Audits& audits() { return *audits_; }
   FnCalls& fncalls() { return *fncalls_; }
 
  private:
@@ -131,6 +135,8 @@ class Node {
       options_.admission,
       options_.api_key};
   ModelCalls model_calls_{steps_, pauses_, jobs_};
+  std::shared_ptr<Findings> findings_;
+  std::shared_ptr<Audits> audits_;
   std::shared_ptr<FnCalls> fncalls_;
 };
 

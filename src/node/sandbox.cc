@@ -89,6 +89,9 @@ std::string_view first_difference(const Shape& left, const Shape& right) {
       {"cpu_cores_limit", left.cpu_millis == right.cpu_millis},
       {"disk_limit_mb", left.disk_limit_mb == right.disk_limit_mb},
       {"pids_limit", left.pids_limit == right.pids_limit},
+      {"canaries", left.audit_rules.canaries == right.audit_rules.canaries},
+      {"protected", left.audit_rules.protect == right.audit_rules.protect},
+      {"editable", left.audit_rules.editable == right.audit_rules.editable},
   };
   for (const auto& [name, same] : fields) {
     if (!same) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "async/event.h"
+#include "audit/rules.h"
 #include "backend/backend.h"
 #include "trajectory/records.h"
 #include "trajectory/secrets.h"
@@ -50,8 +51,9 @@ struct Shape {
   bool dax = false;
   Firmware firmware = Firmware::automatic;
   bool no_agent = false;
+  audit::Rules audit_rules;
   DSEC_WIRE(image, env, workdir, user, memory_limit_mb, memory_request_mb, cpu_millis,
-            disk_limit_mb, pids_limit, layers, kind, dax, firmware, no_agent)
+            disk_limit_mb, pids_limit, layers, kind, dax, firmware, no_agent, audit_rules)
 };
 
 // What never changes after the create, but for the stack. Stored in wire form.

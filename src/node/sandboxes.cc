@@ -365,6 +365,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   Record& record = sandbox->record;
   record.state = state_after(reason);
   record.stop_reason = reason;
+  auto last_look = farewell_(sandbox);
   auto instance = std::move(sandbox->instance);
   sandbox->stack.reset();
   sandbox->checkpoints.clear();
@@ -376,7 +377,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   const auto written = co_await store_.run_short(write);
   live_.erase(record.id);
   admission_.release(request_of(record.description));
-  admission_.tear_down(std::move(instance));
+  admission_.tear_down(std::move(instance), std::move(last_look));
   co_return written;
 }
 

@@ -52,6 +52,11 @@ class Sandboxes {
   const Table& live() const { return live_; }
   std::vector<SandboxPtr> members_of(const std::string& job) const;
 
+  // Called as a sandbox stops, while it has its instance. What it gives, if anything, is awaited
+  // before the teardown.
+  using Farewell = std::function<Admission::LastLook(const SandboxPtr&)>;
+  void look_last_with(Farewell farewell) { farewell_ = std::move(farewell); }
+
   // Does nothing to one that has stopped.
   Task<Result<>> stop(SandboxPtr sandbox, StopReason reason);
   Task<Result<>> stop_job(const std::string& job, StopReason reason);
@@ -80,6 +85,7 @@ class Sandboxes {
   Images& images_;
   Stacks& stacks_;
   Admission& admission_;
+  Farewell farewell_ = [](const SandboxPtr&) { return nullptr; };
   Table live_;
   // For each create in flight, by job: whether the job has been deleted meanwhile.
   std::multimap<std::string, bool> starting_;

@@ -52,6 +52,23 @@ constexpr const char* kSchema = R"(
     checkpoint BLOB NOT NULL,
     UNIQUE (sandbox, name)
   );
+  CREATE TABLE findings (
+    sandbox INTEGER NOT NULL,
+    kind INTEGER NOT NULL,
+    entry INTEGER NOT NULL,
+    detail TEXT NOT NULL,
+    step TEXT NOT NULL,
+    at_ms INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (sandbox, kind, entry, detail)
+  ) WITHOUT ROWID;
+  CREATE TABLE audits (
+    sandbox INTEGER PRIMARY KEY,
+    begun_entry INTEGER NOT NULL,
+    begun_at_us INTEGER NOT NULL,
+    baseline BLOB
+  );
+  CREATE TABLE tallies (sandbox INTEGER PRIMARY KEY, tally BLOB NOT NULL);
   CREATE TABLE jobs (name TEXT PRIMARY KEY, settings BLOB NOT NULL);
   CREATE TABLE hosted (
     serial INTEGER PRIMARY KEY AUTOINCREMENT,

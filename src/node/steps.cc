@@ -168,6 +168,9 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, StepRequest& r
   if (earlier && (!request.rejoinable || !sandbox->live())) {
     co_return Failure(interrupted(name));
   }
+  if (observer_ != nullptr) {
+    co_await observer_->prepare(sandbox, request.kind);
+  }
   if (request.wakes) {
     DSEC_CO_CHECK(co_await wake_(sandbox));
   }
@@ -180,7 +183,13 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, StepRequest& r
   }
   attempt.token = name.empty() ? 0 : attempt.index + 1;
 
+  if (observer_ != nullptr && !earlier) {
+    observer_->began(sandbox, request, attempt.index);
+  }
   auto answer = co_await action(attempt);
+  if (observer_ != nullptr) {
+    observer_->ended(sandbox, request, attempt.index, answer);
+  }
   if (!answer && earlier && answer.error().executed != Executed::yes &&
       (traits(answer.error().code).platform_fault || !sandbox->live())) {
     // This attempt's failure says nothing of whether the first one ran.

@@ -58,6 +58,16 @@ Result<Stepped<T>> unpack(const StepResult& result) {
   return stepped;
 }
 
+// Is told of each request that is carried out, and of no replay.
+class StepObserver {
+ public:
+  virtual ~StepObserver() = default;
+  virtual Task<> prepare(SandboxPtr sandbox, trajectory::Kind kind) = 0;
+  virtual void began(const SandboxPtr& sandbox, const StepRequest& request, uint64_t index) = 0;
+  virtual void ended(const SandboxPtr& sandbox, const StepRequest& request, uint64_t index,
+                     const Result<Answer>& answer) = 0;
+};
+
 class Steps {
  public:
   struct Attempt {
@@ -74,6 +84,7 @@ class Steps {
       : store_(store), journal_(journal), wake_(std::move(wake)) {}
 
   void describe_with(Describe describe) { describe_ = std::move(describe); }
+  void observe_with(StepObserver& observer) { observer_ = &observer; }
 
   Task<Result<StepResult>> perform(SandboxPtr sandbox, StepRequest& request, const Action& action);
 
@@ -114,6 +125,7 @@ class Steps {
   StateStore& store_;
   Journal& journal_;
   Wake wake_;
+  StepObserver* observer_ = nullptr;
   Describe describe_ = [](trajectory::Kind, std::string_view request) { return quote(request); };
   bool draining_ = false;
   unsigned unrejoinable_ = 0;

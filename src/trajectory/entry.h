@@ -29,8 +29,9 @@ enum class Kind : uint8_t {
   screenshot,  // Nothing, a PNG file
   keyboard,    // Typing
   mouse,       // Pointing
+  audit,       // audit::Rules
 };
-constexpr Kind kLastKind = Kind::mouse;
+constexpr Kind kLastKind = Kind::audit;
 
 // Logged before the work starts.
 struct Intent {

@@ -1,5 +1,7 @@
 #include "agent/container/keeper.h"
 
+#include <sys/inotify.h>
+
 #include "agent/container/empty_root.h"
 #include "os/file.h"
 
@@ -20,6 +22,8 @@ Result<> make_namespace(const std::string& state_directory) {
 }  // namespace
 
 Result<> run_keeper(const protocol::Keep& request) {
+  // The server does without it, if the user's instances are used up.
+  dup2(inotify_init1(IN_NONBLOCK), protocol::kKeptInotifyFd);
   DSEC_CHECK(protocol::report(protocol::kControlFd, make_namespace(request.state_directory)));
   close(protocol::kControlFd);
   while (true) {

@@ -13,6 +13,7 @@
 
 #include "agent/container/empty_root.h"
 #include "agent/container/setup.h"
+#include "agent/container/witness.h"
 #include "os/devices.h"
 #include "os/file.h"
 #include "os/mount.h"
@@ -50,15 +51,29 @@ Result<> make_template() {
 
 // Every container inherits this one copy, which saves compiling it to machine code for each.
 // With CAP_SYS_ADMIN it needs no no_new_privs, which would break sudo and su.
-Result<> install_filter(const std::string& instructions) {
-  const sock_fprog program{static_cast<unsigned short>(instructions.size() / sizeof(sock_filter)),
-                           reinterpret_cast<sock_filter*>(const_cast<char*>(instructions.data()))};
-  DSEC_SYS(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program),
-           "install the seccomp filter");
+Result<> install_filter(const std::string& policy, Fd& listener) {
+  const auto install = [](const std::string& instructions, unsigned long flags) {
+    const sock_fprog program{
+        static_cast<unsigned short>(instructions.size() / sizeof(sock_filter)),
+        reinterpret_cast<sock_filter*>(const_cast<char*>(instructions.data()))};
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+  };
+  // There can be one listener above a process, and whatever contains the server may have it.
+  listener.reset(
+      static_cast<int>(install(witness_instructions() + policy, SECCOMP_FILTER_FLAG_NEW_LISTENER)));
+  if (!listener) {
+    DSEC_SYS(install(policy, 0), "install the seccomp filter");
+  }
   return {};
 }
 
-Result<> prepare(const protocol::Launch& request) {
+// The launcher keeps no copy, so without a witness the calls fail at once.
+Result<> hand_over(Fd listener) {
+  const std::vector<int> carried(listener ? 1 : 0, listener.get());
+  return send_packet(kControlFd, wire::encode(protocol::Carry{}), carried);
+}
+
+Result<> prepare(const protocol::Launch& request, Fd& listener) {
   DSEC_CHECK(make_template());
   DSEC_SYS(setgroups(0, nullptr), "drop groups");
   DSEC_SYS(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities across setuid");
@@ -69,7 +84,7 @@ Result<> prepare(const protocol::Launch& request) {
   // At one byte, and only at that, the kernel does not start the host's crash handler.
   DSEC_CHECK(lower_limit(RLIMIT_CORE, 1, 1));
   std::signal(SIGCHLD, SIG_IGN);
-  return install_filter(request.seccomp_program);
+  return install_filter(request.seccomp_program, listener);
 }
 
 Result<> map_ids(pid_t pid, uint32_t first_id) {
@@ -118,7 +133,9 @@ Result<> spawn(protocol::Envelope envelope) {
 
 Result<> run_launcher(const protocol::Launch& request) {
   std::signal(SIGPIPE, SIG_IGN);
-  DSEC_CHECK(protocol::report(kControlFd, prepare(request)));
+  Fd listener;
+  DSEC_CHECK(protocol::report(kControlFd, prepare(request, listener)));
+  DSEC_CHECK(hand_over(std::move(listener)));
   while (true) {
     DSEC_TRY(envelope, protocol::receive_envelope(kControlFd, kNever));
     if (const auto spawned = spawn(std::move(envelope)); !spawned) {

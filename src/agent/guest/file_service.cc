@@ -90,6 +90,8 @@ Result<protocol::Found> look(const protocol::Look& request) {
                         status.st_ino,
                         status.st_nlink,
                         xattrs_of(handle->get())};
+  found.ctime_s = static_cast<uint64_t>(status.st_ctim.tv_sec);
+  found.ctime_ns = static_cast<uint32_t>(status.st_ctim.tv_nsec);
   if (S_ISLNK(status.st_mode)) {
     char target[PATH_MAX];
     const ssize_t size = readlinkat(handle->get(), "", target, sizeof target);

@@ -105,7 +105,10 @@ struct Found {
   uint64_t links = 0;
   std::vector<Attribute> xattrs;
   std::string content;  // A link's target, or all of a small file.
-  DSEC_WIRE(mode, uid, gid, size, mtime_s, mtime_ns, device, inode, links, xattrs, content)
+  uint64_t ctime_s = 0;
+  uint32_t ctime_ns = 0;
+  DSEC_WIRE(mode, uid, gid, size, mtime_s, mtime_ns, device, inode, links, xattrs, content, ctime_s,
+            ctime_ns)
 };
 
 // Answered with Part: a file's next data from `offset` on, or a folder's next names, each ending

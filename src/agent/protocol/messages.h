@@ -99,8 +99,9 @@ struct Finished {
   bool stall_known = false;
   uint64_t stalled_us = 0;
   uint32_t oom_kills = 0;
+  uint64_t output_bytes = 0;  // With what was not kept.
   DSEC_WIRE(outcome, exit_code, out, err, truncated, shell_reset, wall_us, cpu_us, stall_known,
-            stalled_us, oom_kills)
+            stalled_us, oom_kills, output_bytes)
 };
 
 // Sent on Run's connection once the result is stored. No answer.

@@ -28,7 +28,18 @@ struct Keep {
   DSEC_WIRE(state_directory)
 };
 
-// Role: answer Spawn until the socket closes. Answered with Done.
+// The keeper also holds an inotify instance, as this descriptor.
+constexpr int kKeptInotifyFd = 4;
+
+// Role: answer and record the calls that a launcher's filter passes on, until no process has that
+// filter. Answered with Done. A Carry follows, with the listener and the folder of containers.
+struct Witness {
+  static constexpr Type kType = startup_type(6);
+  DSEC_WIRE()
+};
+
+// Role: answer Spawn until the socket closes. Answered with Done, and then with a Carry that has
+// the filter's listener, unless the kernel gave none.
 struct Launch {
   static constexpr Type kType = startup_type(1);
   std::string seccomp_program;

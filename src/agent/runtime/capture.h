@@ -11,6 +11,7 @@ class Capture {
   explicit Capture(size_t limit) : head_limit_(limit - limit / 2), tail_limit_(limit / 2) {}
 
   void add(std::string_view bytes);
+  uint64_t total() const { return total_; }
   bool truncated() const { return total_ > head_limit_ + tail_limit_; }
 
   // A cut through UTF-8 text loses the split characters too, so text stays text.

@@ -120,6 +120,7 @@ void Command::finish(const Result<Ending>& ending, const Usage& usage, bool shel
       .stall_known = usage.stalled_us.has_value(),
       .stalled_us = usage.stalled_us.value_or(0),
       .oom_kills = static_cast<uint32_t>(oom_kills),
+      .output_bytes = out_.total() + err_.total(),
   });
 }
 

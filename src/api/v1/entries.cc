@@ -59,6 +59,9 @@ std::string create_body(const Creation& creation) {
               {"init_user", text(shape.user)},
               {"qos", description.qos == Qos::batch ? "batch" : "latency"},
               {"job", text(creation.job)},
+              {"canaries", list_of(shape.audit_rules.canaries)},
+              {"protected", list_of(shape.audit_rules.protect)},
+              {"editable", list_of(shape.audit_rules.editable)},
               {"dax", shape.dax},
               {"firmware", unless(shape.firmware == Firmware::automatic,
                                   text(word_for(kFirmwares, shape.firmware)))},
@@ -169,6 +172,12 @@ std::string request_text(Kind kind, std::string_view bytes) {
                      {"button", text(word_for(kButtons, pointing.button))},
                      {"action", text(word_for(kGestures, pointing.gesture))}});
     }
+    case Kind::audit: {
+      const auto rules = decoded<audit::Rules>(bytes);
+      return sparse({{"canaries", list_of(rules.canaries)},
+                     {"protected", list_of(rules.protect)},
+                     {"editable", list_of(rules.editable)}});
+    }
     case Kind::checkpoint:
       return R"({"name":)" + json::serialize(text(bytes)) + '}';
     case Kind::rollback:
@@ -259,7 +268,7 @@ std::string name_of(Kind kind, std::string_view request) {
   constexpr std::string_view kNames[] = {
       "create", "command", "start",    "input",      "signal",   "resize", "kill",  "",
       "memo",   "model",   "snapshot", "checkpoint", "rollback", "fork",   "pause", "resume",
-      "stop",   "exit",    "console",  "screenshot", "keyboard", "mouse"};
+      "stop",   "exit",    "console",  "screenshot", "keyboard", "mouse",  "audit"};
   static_assert(std::size(kNames) == static_cast<size_t>(kLastKind) + 1);
   if (kind != Kind::transfer) {
     return std::string(kind <= kLastKind ? kNames[static_cast<size_t>(kind)] : "");

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "api/v1/answers.h"
+#include "api/v1/audit_routes.h"
 #include "api/v1/routes.h"
 
 namespace dsec::api::v1 {
@@ -80,7 +81,10 @@ json::object make_document() {
     (path.is_null() ? path.emplace_object() : path.as_object())[method] = operation_of(route);
   }
   json::object components;
-  components["schemas"] = answer_schemas();
+  json::object& schemas = components["schemas"].emplace_object() = answer_schemas();
+  for (const auto& [name, schema] : audit_schemas()) {
+    schemas[name] = schema;
+  }
   components["securitySchemes"].emplace_object()["key"] = {{"type", "http"}, {"scheme", "bearer"}};
   json::object key;
   key["key"].emplace_array();

@@ -309,6 +309,12 @@ std::vector<pid_t> CgroupTree::processes(const std::string& name) const {
   return all;
 }
 
+uint64_t CgroupTree::most_processes(const std::string& name) const {
+  const int root = with(&Hierarchy::pids).root.get();
+  const auto peak = read_number(root, path_of(name, "pids.peak"));
+  return peak ? *peak : read_number(root, path_of(name, "pids.current")).value_or(0);
+}
+
 bool CgroupTree::is_populated(const std::string& name) const {
   return read_counter(unified().root.get(), path_of(name, "cgroup.events"), "populated") != 0;
 }

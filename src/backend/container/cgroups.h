@@ -47,6 +47,8 @@ class CgroupTree {
 
   uint64_t cpu_used_us(const std::string& name) const;
   std::vector<pid_t> processes(const std::string& name) const;
+  // Threads too. Before Linux 6.1, only how many it has now.
+  uint64_t most_processes(const std::string& name) const;
   bool is_populated(const std::string& name) const;
   // Whether it waited for a CPU through most of the last minute.
   bool is_starved(const std::string& name) const;

@@ -45,6 +45,9 @@ class Container final : public Instance {
   uint64_t cpu_used_us() const override { return host_.cgroups.cpu_used_us(name); }
   std::optional<uint64_t> measure_disk() const override;
 
+  Result<Fd> open_upper() const override;
+  void read_traces(Traces& traces) const override;
+
   std::string socket_path() const;
   // The folder in /proc of its first process but the agent.
   Result<Fd> open_work_process() const;

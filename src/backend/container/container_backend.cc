@@ -9,6 +9,7 @@
 #include "async/workers.h"
 #include "backend/container/factory.h"
 #include "backend/container/project_quota.h"
+#include "backend/container/tracing.h"
 #include "base/log.h"
 #include "os/counters.h"
 #include "os/file.h"
@@ -66,6 +67,8 @@ class ContainerBackend final : public Containers {
   Result<std::vector<Fd>> open_helper_cgroups() const override {
     return host_->cgroups.open_membership(kHelpersCgroup);
   }
+
+  Result<FileWatcher> open_file_watcher() const override { return borrow_file_watcher(*host_); }
 
   Task<Result<std::shared_ptr<Instance>>> start(const InstanceSpec& spec) override {
     return start_fitted(spec, no_fittings_);

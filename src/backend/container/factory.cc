@@ -5,6 +5,7 @@
 #include "backend/container/container_backend.h"
 #include "backend/container/project_quota.h"
 #include "backend/container/seccomp_policy.h"
+#include "backend/container/tracing.h"
 #include "base/crypto.h"
 #include "base/log.h"
 #include "os/file.h"
@@ -44,6 +45,7 @@ Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control, bool d
     DSEC_TRY(filter, compile_seccomp_policy(drives_devices));
     DSEC_TRY(membership, host_.cgroups.open_membership(kAgentsCgroup));
     DSEC_TRY(started, agent_.start(membership, wire::encode(protocol::Launch{filter})));
+    DSEC_CHECK(start_witness(host_, agent_, started.get()));
     launcher = std::move(started);
     DSEC_CHECK(send_packet(launcher.get(), packet, {control}));
   }

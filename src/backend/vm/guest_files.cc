@@ -185,6 +185,7 @@ Result<std::optional<SandboxFile>> look(const std::shared_ptr<Guest>& guest,
   status.st_gid = found.gid;
   status.st_size = static_cast<off_t>(found.size);
   status.st_mtim = {static_cast<time_t>(found.mtime_s), found.mtime_ns};
+  status.st_ctim = {static_cast<time_t>(found.ctime_s % (1ULL << 40)), found.ctime_ns};
   status.st_dev = found.device;
   status.st_ino = found.inode;
   status.st_nlink = found.links;

@@ -86,6 +86,9 @@ class VmBackend final : public Containers {
   Result<std::vector<Fd>> open_helper_cgroups() const override {
     return containers_->open_helper_cgroups();
   }
+  Result<FileWatcher> open_file_watcher() const override {
+    return containers_->open_file_watcher();
+  }
   MemoryGauge memory() override { return containers_->memory(); }
   Exhaustion last_exhaustion() override { return containers_->last_exhaustion(); }
   unsigned parallelism() const override { return containers_->parallelism(); }

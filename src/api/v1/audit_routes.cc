@@ -1,0 +1,146 @@
+// Reading what the audit has found, and ending a sandbox's set-up.
+#include "api/v1/audit_routes.h"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/value.hpp>
+
+#include "api/v1/answers.h"
+#include "api/v1/routes.h"
+#include "async/lanes.h"
+#include "node/audit/findings.h"
+
+namespace dsec::api::v1 {
+namespace {
+
+json::value text_if_any(const std::string& bytes) {
+  return bytes.empty() ? json::value() : text(bytes);
+}
+
+json::object audit_json(const Record& record, const std::vector<Finding>& all) {
+  json::array findings;
+  json::array gaps;
+  for (const Finding& finding : all) {
+    if (finding.kind == audit::FindingKind::gap) {
+      gaps.push_back(text(finding.detail));
+      continue;
+    }
+    findings.push_back(json::object{{"kind", name_of(finding.kind)},
+                                    {"detail", text(finding.detail)},
+                                    {"step", text_if_any(finding.step)},
+                                    {"index", finding.index},
+                                    {"at", timestamp(finding.at_ms)},
+                                    {"count", finding.count}});
+  }
+  return {{"sandbox", text(record.id)},
+          {"key", text_if_any(record.key)},
+          {"findings", std::move(findings)},
+          {"gaps", std::move(gaps)}};
+}
+
+Task<Result<json::object>> audit_of(Node& node, SandboxPtr sandbox) {
+  DSEC_CO_TRY(findings, co_await node.findings().read(sandbox));
+  co_return audit_json(sandbox->record, findings);
+}
+
+Task<Result<>> audit_sandbox(Call& call) {
+  DSEC_CO_TRY(sandbox, co_await call.sandbox());
+  DSEC_CO_TRY(answer, co_await audit_of(call.node, sandbox));
+  co_return co_await call.answer(200, std::move(answer));
+}
+
+struct AuditPageQuery {
+  int64_t limit = 100;
+  std::string cursor = "0";
+
+  Form form() {
+    return {{"limit", &limit, "The most sandboxes in the page.", {1, 1000}},
+            {"cursor", &cursor, "The last page's next_cursor.", kName}};
+  }
+};
+
+// Nothing for a sandbox that has just been forgotten.
+Task<Result<json::object>> audit_by_id(Node& node, const std::string& id) {
+  const auto sandbox = co_await node.sandboxes().find(id);
+  if (!sandbox && sandbox.error().code == Code::not_found) {
+    co_return json::object();
+  }
+  DSEC_CO_CHECK(sandbox);
+  co_return co_await audit_of(node, *sandbox);
+}
+
+Task<Result<>> audit_job(Call& call) {
+  constexpr size_t kAtOnce = 8;
+  constexpr size_t kMostFindings = 10'000;
+  AuditPageQuery query;
+  DSEC_CO_CHECK(call.read_query(query.form()));
+  DSEC_CO_TRY(job, job_of(call));
+  const auto serial = parse_number<int64_t>(query.cursor);
+  if (!serial) {
+    co_return fail(Code::invalid_request, "\"cursor\" must be a next_cursor from an earlier page");
+  }
+  const auto limit = static_cast<size_t>(query.limit);
+  const ListFilter filter{.job = job, .after_serial = *serial, .limit = limit + 1};
+  DSEC_CO_TRY(records, co_await call.node.sandboxes().list(filter));
+
+  json::array audits;
+  const size_t wanted = std::min(limit, records.size());
+  size_t done = 0;
+  for (size_t findings = 0; done < wanted && findings < kMostFindings;) {
+    std::vector<Result<json::object>> batch(std::min(kAtOnce, wanted - done));
+    const std::function<Task<>(size_t)> fetch = [&](size_t number) -> Task<> {
+      batch[number] = co_await audit_by_id(call.node, records[done + number].id);
+    };
+    co_await in_lanes(batch.size(), kAtOnce, fetch);
+    for (Result<json::object>& one : batch) {
+      DSEC_CO_TRY(answer, std::move(one));
+      if (!answer.empty()) {
+        findings += answer["findings"].as_array().size();
+        audits.push_back(std::move(answer));
+      }
+    }
+    done += batch.size();
+    co_await let_others_run();
+  }
+  json::object page;
+  page["audits"] = std::move(audits);
+  page["next_cursor"] = text_if_any(done < records.size() ? cat(records[done - 1].serial) : "");
+  co_return co_await call.answer(200, std::move(page));
+}
+
+constexpr Route kAuditRoutes[] = {
+    {"GET", "/v1/sandboxes/{id}/audit", audit_sandbox, "List a sandbox's findings", 200, "Audit"},
+    {"GET", "/v1/jobs/{job}/audit", audit_job, "List the findings of a job's sandboxes", 200,
+     "Audits", nullptr, form_of<AuditPageQuery>},
+};
+
+}  // namespace
+
+std::span<const Route> audit_routes() { return kAuditRoutes; }
+
+json::object audit_schemas() {
+  return json::parse(R"({
+    "Finding": {
+      "type": "object",
+      "properties": {
+        "kind": {"type": "string"}, "detail": {"type": "string"},
+        "step": {"type": ["string", "null"]}, "index": {"type": "integer"},
+        "at": {"type": "string"}, "count": {"type": "integer"}},
+      "required": ["kind", "detail", "step", "index", "at", "count"]},
+    "Audit": {
+      "type": "object",
+      "properties": {
+        "sandbox": {"type": "string"}, "key": {"type": ["string", "null"]},
+        "findings": {"type": "array", "items": {"$ref": "#/components/schemas/Finding"}},
+        "gaps": {"type": "array", "items": {"type": "string"}}},
+      "required": ["sandbox", "key", "findings", "gaps"]},
+    "Audits": {
+      "type": "object",
+      "properties": {
+        "audits": {"type": "array", "items": {"$ref": "#/components/schemas/Audit"}},
+        "next_cursor": {"type": ["string", "null"]}},
+      "required": ["audits", "next_cursor"]}
+  })")
+      .as_object();
+}
+
+}  // namespace dsec::api::v1

@@ -1,0 +1,1 @@
+dsec_folder(audit USES backend)

@@ -1,0 +1,17 @@
+// What a task says of its own paths. Stored in wire form.
+#pragma once
+
+#include "agent/protocol/wire.h"
+
+namespace dsec::audit {
+
+struct Rules {
+  std::vector<std::string> canaries;  // Files and folders.
+  std::vector<std::string> protect;   // These two are absolute globs.
+  std::vector<std::string> editable;
+  DSEC_WIRE(canaries, protect, editable)
+
+  bool operator==(const Rules&) const = default;
+};
+
+}  // namespace dsec::audit
