@@ -46,10 +46,16 @@ Stream::~Stream() = default;
 
 int Stream::fd() const { return state_->descriptor.native_handle(); }
 
+Fd Stream::release() { return Fd(state_->descriptor.release()); }
+
 void Stream::cancel() { state_->descriptor.cancel(); }
 
 Task<Result<>> Stream::wait_readable(Deadline deadline) {
   return state_->wait(Descriptor::wait_read, deadline);
+}
+
+Task<Result<>> Stream::wait_writable(Deadline deadline) {
+  return state_->wait(Descriptor::wait_write, deadline);
 }
 
 Task<Result<size_t>> Stream::read_some(std::span<char> buffer, Deadline deadline) {

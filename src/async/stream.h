@@ -27,10 +27,15 @@ class Stream {
   // Call it only after a read or an accept has given EAGAIN.
   Task<Result<>> wait_readable(Deadline deadline);
 
+  // Likewise, after a write has, or while a connection is being made.
+  Task<Result<>> wait_writable(Deadline deadline);
+
   // Makes the waits in progress return early.
   void cancel();
 
   int fd() const;
+  // Gives the socket back. No wait may be in progress.
+  Fd release();
 
  private:
   struct State;

@@ -47,6 +47,16 @@ class Machine {
   // While the work is frozen. What it gives blocks, and is for a worker thread.
   virtual Task<Result<image::OpenRoot>> open_changes(int scratch) = 0;
 
+  // Plugs into its network card, in place of whoever was. Gives a non-blocking stream of Ethernet
+  // frames, each behind its length as 4 bytes, big-endian. It ends with the VM's process, so a
+  // resume needs a new one. A guest with an agent has then set up its card, unless it refuses to,
+  // which is no error; see protocol::kGuestAddress.
+  virtual Task<Result<Fd>> connect_network() = 0;
+
+  // A non-blocking stream to a TCP port on the guest's loopback. It outlasts a pause. If nothing
+  // listens there, the os_error is ECONNREFUSED.
+  virtual Task<Result<Fd>> connect_port(uint16_t port, Deadline deadline) = 0;
+
   virtual Result<ConsoleText> read_console(uint64_t offset) const = 0;
   virtual Result<> write_console(std::string_view bytes) const = 0;
 

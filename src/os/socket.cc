@@ -1,5 +1,7 @@
 #include "os/socket.h"
 
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -55,6 +57,29 @@ Result<Fd> listen_for_packets(const std::string& path) {
 
 Result<Fd> connect_for_packets(const std::string& path) {
   return attached_socket(path, SOCK_SEQPACKET, connect);
+}
+
+Result<> begin_loopback_connection(int socket, int family, uint16_t port) {
+  const int on = 1;
+  setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  const sockaddr_in four{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+  const sockaddr_in6 six{AF_INET6, htons(port), 0, IN6ADDR_LOOPBACK_INIT};
+  const int begun = family == AF_INET
+                        ? connect(socket, reinterpret_cast<const sockaddr*>(&four), sizeof four)
+                        : connect(socket, reinterpret_cast<const sockaddr*>(&six), sizeof six);
+  if (begun < 0 && errno != EINPROGRESS) {
+    return fail_errno("connect");
+  }
+  // If the kernel gives it the very port that it asks for, it connects to itself. Both kinds of
+  // address have the port in the same place.
+  sockaddr_in6 own{};
+  socklen_t size = sizeof own;
+  if (getsockname(socket, reinterpret_cast<sockaddr*>(&own), &size) == 0 &&
+      own.sin6_port == htons(port)) {
+    errno = ECONNREFUSED;
+    return fail_errno("connect");
+  }
+  return {};
 }
 
 Result<SocketPair> make_packet_pair() {

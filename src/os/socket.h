@@ -1,4 +1,4 @@
-// Unix sockets: named streams, and packet pairs that carry descriptors.
+// Unix sockets: named streams, and packet pairs that carry descriptors. And TCP on loopback.
 #pragma once
 
 #include <string>
@@ -16,6 +16,9 @@ Result<Fd> connect_to(const std::string& path);
 // The same for packets, but blocking.
 Result<Fd> listen_for_packets(const std::string& path);
 Result<Fd> connect_for_packets(const std::string& path);
+
+// Starts to connect a non-blocking TCP socket to 127.0.0.1 or ::1. Small writes are not delayed.
+Result<> begin_loopback_connection(int socket, int family, uint16_t port);
 
 struct SocketPair {
   Fd ours;

@@ -25,9 +25,14 @@ bool has_ended(const Fd& socket) {
   return recv(socket.get(), &byte, 1, MSG_PEEK) == 0;
 }
 
+constexpr uint16_t kClosedPort = 65535;
+
 struct Ends {
   Ends() {
-    const auto connect = [this](Service) {
+    const auto connect = [this](Service, uint16_t port) {
+      if (port == kClosedPort) {
+        return Fd();
+      }
       int pair[2];
       socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair);
       accepted.emplace_back(pair[0]);
@@ -56,6 +61,33 @@ struct Ends {
   std::vector<Fd> accepted;
   int sessions = 0;
 };
+
+TEST(Relay, EachDirectionToAPortEndsByItself) {
+  Ends ends;
+  const Fd refused = *ends.host->open(Service::port, kClosedPort);
+  const Fd caller = *ends.host->open(Service::port, 80);
+  ends.settle();
+  EXPECT_TRUE(has_ended(refused));
+  EXPECT_EQ(take(caller).size(), 1);
+  const Fd& service = ends.accepted.at(0);
+  shutdown(service.get(), SHUT_WR);
+  ends.settle();
+  EXPECT_TRUE(has_ended(caller));
+
+  // More than the window is on its way when the caller ends too.
+  const std::string piece(64 * kKiB, 'x');
+  size_t left = 0;
+  for (ssize_t count = 0; count >= 0; count = write(caller.get(), piece.data(), piece.size())) {
+    left += count;
+    ends.settle();
+  }
+  shutdown(caller.get(), SHUT_WR);
+  for (ends.settle(); !has_ended(service); ends.settle()) {
+    left -= take(service).size();
+  }
+  EXPECT_EQ(left, 0);
+  EXPECT_EQ(ends.host->streams() + ends.guest->streams(), 0);
+}
 
 TEST(Relay, AStreamThatNobodyReadsHoldsUpNoOther) {
   Ends ends;

@@ -38,6 +38,11 @@ def test_it_has_a_kernel_of_its_own_and_says_how_it_runs(microvm_server):
     assert ("VMs are emulated" in doctor) == sandbox.created["emulated"], doctor
 
 
+def test_its_card_stays_down_until_it_has_a_network(vm):
+    assert vm.output("cd /sys/class/net/eth0; cat operstate mtu") == "down\n65520\n"
+    assert vm.output("tail -n +2 /proc/net/route") == ""
+
+
 def test_qemu_is_confined_and_cannot_write_its_template(microvm_server, vm):
     status = host.status(vm.monitor)
     assert int(status["Uid"].split()[0]) > 100_000

@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "agent/container/cable.h"
 #include "agent/protocol/startup.h"
 #include "agent/runtime/child.h"
 #include "os/mount.h"
@@ -33,10 +34,14 @@ Result<> become_program(const Workload& workload, const std::vector<std::string>
   const Surroundings& surroundings = workload.surroundings();
   // Those inherited lie on the host's /dev.
   DSEC_TRY(null, open_at(AT_FDCWD, "/dev/null", O_RDWR));
-  DSEC_SYS(dup2(null.get(), 0) | dup2(null.get(), 1) | dup2(descriptors.at(0).get(), 2), "dup");
+  const int log = descriptors.at(protocol::kJailerLog).get();
+  DSEC_SYS(dup2(null.get(), 0) | dup2(null.get(), 1) | dup2(log, 2), "dup");
   null.reset();
   DSEC_CHECK(workload.confine());
   DSEC_CHECK(pass_on(descriptors));
+  for (const size_t index : {protocol::kCableListener, protocol::kCableEnd}) {
+    close(protocol::kFirstPassedFd + static_cast<int>(index));
+  }
   DSEC_CHECK(bound_capabilities(0));
   DSEC_CHECK(become(surroundings.first_user));
   DSEC_SYS(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "give up privileges");
@@ -59,8 +64,14 @@ Result<> run_jailer(Surroundings surroundings, const std::vector<std::string>& a
   DSEC_TRY(pid, workload.start_in(leaf, false, [&] {
     std::ignore = write_all(2, become_program(workload, argv, descriptors).error().message);
   }));
+  Cable cable(std::move(descriptors.at(protocol::kCableListener)),
+              std::move(descriptors.at(protocol::kCableEnd)));
   // Whoever talks to the program must see its sockets close when it ends.
   descriptors.clear();
+  DSEC_TRY(program, open_pidfd(pid));
+  DSEC_CHECK(set_capabilities(0));
+  while (cable.turn(program.get())) {
+  }
   waitpid(pid, nullptr, 0);
   return {};
 }

@@ -5,7 +5,7 @@
 
 namespace dsec::agent {
 
-// The first descriptor is also the program's standard error.
+// The descriptors start with those of protocol::JailerFd. The log is the program's standard error.
 Result<> run_jailer(Surroundings surroundings, const std::vector<std::string>& argv,
                     std::vector<Fd> descriptors);
 

@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 
+#include "agent/guest/interface.h"
 #include "agent/guest/micro_machine.h"
 #include "agent/protocol/startup.h"
 #include "agent/runtime/agent.h"
@@ -108,6 +109,7 @@ Result<> become_agent(const Guest& guest, const protocol::Boot& request, Fd repo
 Result<protocol::Done> boot(const Guest& guest, const protocol::Boot& request) {
   const bool micro = guest.kind == GuestKind::micro;
   DSEC_CHECK(micro ? mount_root(request) : ok());
+  prepare_interface();
   DSEC_TRY(sockets, make_packet_pair());
   DSEC_TRY(pid, clone_process(micro ? CLONE_NEWPID | CLONE_NEWNS : 0));
   if (pid == 0) {

@@ -10,6 +10,7 @@
 #include <ctime>
 
 #include "agent/guest/control.h"
+#include "agent/guest/interface.h"
 #include "agent/guest/micro_machine.h"
 #include "agent/protocol/relay.h"
 #include "os/file.h"
@@ -106,7 +107,10 @@ Result<> run_guest(GuestKind kind) {
   DSEC_TRY(out, own_fd(fcntl(in.get(), F_DUPFD_CLOEXEC, 0), "dup"));
 
   bool owes_note = false;
-  const auto connect = [&](protocol::Service service) {
+  const auto connect = [&](protocol::Service service, uint16_t port) {
+    if (service == protocol::Service::port) {
+      return dial_loopback(port);
+    }
     return service == protocol::Service::agent ? connect_to(kAgentSocket).value_or(Fd())
                                                : fork_control(guest);
   };

@@ -90,7 +90,8 @@ bool has_docker() {
 
 Result<> start_micro_machine() {
   DSEC_CHECK(mount_kernel_files());
-  for (const char* name : {"virtio_pci", "virtio_console", "virtio_blk", "erofs", "overlay"}) {
+  for (const char* name :
+       {"virtio_pci", "virtio_console", "virtio_blk", "virtio_net", "erofs", "overlay"}) {
     DSEC_CHECK(load_module(name));
   }
   if (has_pmem()) {

@@ -13,8 +13,16 @@ constexpr std::string_view kGuestPort = "dsec.relay";
 constexpr std::string_view kLayerDisk = "layer";
 constexpr std::string_view kOwnDisk = "own";
 
-// What a stream of the relay is for.
-enum class Service : uint8_t { agent, control };
+// Each VM has a link of its own, so all have the same addresses.
+constexpr std::string_view kGuestMac{"\x02\x00\xc6\x12\x00\x02", 6};
+constexpr const char* kGuestAddress = "198.18.0.2";
+constexpr const char* kGuestMask = "255.255.255.252";
+constexpr const char* kGuestRouter = "198.18.0.1";  // And its resolver.
+constexpr uint32_t kGuestMtu = 65520;               // 1500 on a card other than virtio's.
+
+// What a stream of the relay is for. On one to a TCP port, the guest first sends one byte to say
+// that it has connected, and each direction ends by itself.
+enum class Service : uint8_t { agent, control, port };
 
 constexpr Type guest_type(uint8_t number) { return static_cast<Type>(64 + number); }
 
@@ -125,6 +133,12 @@ struct Part {
   uint64_t next_offset = 0;
   std::string bytes;
   DSEC_WIRE(next_offset, bytes)
+};
+
+// Sets up the network card, as far as it is not. Answered with Done.
+struct RaiseInterface {
+  static constexpr Type kType = guest_type(16);
+  DSEC_WIRE()
 };
 
 }  // namespace dsec::protocol

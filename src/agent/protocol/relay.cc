@@ -16,6 +16,7 @@ constexpr char kMark = '\xa5';
 constexpr size_t kWindow = 256 * kKiB;
 constexpr size_t kFullOutbox = 64 * kKiB;
 constexpr size_t kMostStreams = 2048;
+constexpr Duration kPortPatience = 60s;
 
 void put_number(std::string& out, uint64_t number, int bytes) {
   for (int index = 0; index < bytes; ++index) {
@@ -70,13 +71,28 @@ void Relay::send_note(std::string_view bytes) {
   flush();
 }
 
-Result<> Relay::add_stream(uint32_t id, Fd socket) {
+Result<> Relay::add_stream(uint32_t id, Fd socket, Service service) {
   DSEC_CHECK(watch(epoll_.get(), socket.get(), EPOLLIN | EPOLLOUT, id));
-  streams_[id] = {.socket = std::move(socket), .credit = kWindow};
+  streams_[id] = {.socket = std::move(socket),
+                  .credit = kWindow,
+                  .half_closes = service == Service::port,
+                  .moved_at = Clock::now()};
   return {};
 }
 
-Result<Fd> Relay::open(Service service) {
+void Relay::accept(uint32_t id, std::string_view request) {
+  const uint32_t number = number_in(request);
+  const auto service = static_cast<Service>(number & 0xff);
+  Fd socket = handlers_.connect(service, static_cast<uint16_t>(number >> 8));
+  if (!socket || !add_stream(id, std::move(socket), service)) {
+    send(Kind::close, id);
+  } else if (service == Service::port) {
+    --streams_[id].credit;
+    send(Kind::data, id, "+");
+  }
+}
+
+Result<Fd> Relay::open(Service service, uint16_t port) {
   // A guest that reads nothing must not make the outbox grow.
   if (streams_.size() >= kMostStreams || outbox_.size() > kMiB) {
     errno = EAGAIN;
@@ -86,8 +102,10 @@ Result<Fd> Relay::open(Service service) {
   DSEC_SYS(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), "socketpair");
   Fd callers(ends[0]);
   last_stream_ = last_stream_ % UINT32_MAX + 1;
-  DSEC_CHECK(add_stream(last_stream_, Fd(ends[1])));
-  send(Kind::open, last_stream_, std::string(1, static_cast<char>(service)));
+  DSEC_CHECK(add_stream(last_stream_, Fd(ends[1]), service));
+  std::string request(1, static_cast<char>(service));
+  put_number(request, port, 2);
+  send(Kind::open, last_stream_, request);
   return callers;
 }
 
@@ -166,10 +184,7 @@ Result<> Relay::take(Kind kind, uint32_t id, std::string_view payload) {
   } else if (kind == Kind::note && handlers_.on_note) {
     handlers_.on_note(payload);
   } else if (kind == Kind::open && is_guest()) {
-    Fd socket = handlers_.connect(static_cast<Service>(number_in(payload)));
-    if (!socket || !add_stream(id, std::move(socket))) {
-      send(Kind::close, id);
-    }
+    accept(id, payload);
   } else if (found == streams_.end()) {
     return {};  // This side has closed it.
   } else if (kind == Kind::data) {
@@ -180,6 +195,9 @@ Result<> Relay::take(Kind kind, uint32_t id, std::string_view payload) {
     stream.pending += payload;
   } else if (kind == Kind::credit) {
     found->second.credit = std::min(found->second.credit + number_in(payload), kWindow);
+    found->second.moved_at = Clock::now();
+  } else if (kind == Kind::shut) {
+    found->second.shut_there = found->second.half_closes;
   } else if (kind == Kind::close) {
     found->second.closed_there = true;
   }
@@ -187,6 +205,10 @@ Result<> Relay::take(Kind kind, uint32_t id, std::string_view payload) {
 }
 
 bool Relay::deliver(uint32_t id, Stream& stream) {
+  if (stream.pending.empty() && std::exchange(stream.shut_there, false)) {
+    shutdown(stream.socket.get(), SHUT_WR);
+    return true;
+  }
   if (stream.pending.empty() || !stream.writable) {
     return false;
   }
@@ -216,8 +238,10 @@ bool Relay::forward(uint32_t id, Stream& stream) {
     return false;
   }
   const bool has_room = stream.credit > 0 && outbox_.size() < kFullOutbox;
-  // A server that has left does not wait for a guest that takes nothing.
-  const bool given_up = stream.credit == 0 && stream.hung_up && !is_guest();
+  // A server that has left does not wait for a guest that takes nothing. On a stream to a port,
+  // what it wrote before it left is still wanted.
+  const bool given_up = stream.credit == 0 && stream.hung_up && !is_guest() &&
+                        (!stream.half_closes || Clock::now() > stream.moved_at + kPortPatience);
   if (!given_up && (!stream.readable || !has_room)) {
     return false;
   }
@@ -227,6 +251,13 @@ bool Relay::forward(uint32_t id, Stream& stream) {
   if (count < 0 && errno == EAGAIN) {
     stream.readable = false;
     return false;
+  }
+  if (count == 0 && stream.half_closes && !stream.hung_up) {
+    stream.readable = false;
+    if (!std::exchange(stream.shut_here, true)) {
+      send(Kind::shut, id);
+    }
+    return true;
   }
   if (count <= 0) {
     send(Kind::close, id);

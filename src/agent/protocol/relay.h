@@ -18,7 +18,7 @@ class Relay {
  public:
   struct Handlers {
     // Only the guest has this one. It gives a non-blocking socket, or none.
-    std::function<Fd(Service)> connect;
+    std::function<Fd(Service, uint16_t port)> connect;
     std::function<void(std::string_view)> on_note;
   };
 
@@ -30,7 +30,7 @@ class Relay {
   bool greeted() const { return nonce_.empty(); }
 
   // For the host. Gives the caller's end of a new stream.
-  Result<Fd> open(Service service);
+  Result<Fd> open(Service service, uint16_t port = 0);
   void send_note(std::string_view bytes);
 
   // While it is held, nothing is sent. `in` and `out` must be FIFOs that are open both ways: what
@@ -46,7 +46,7 @@ class Relay {
   uint64_t bytes_heard() const { return bytes_heard_; }
 
  private:
-  enum class Kind : uint8_t { nothing, hello, note, open, data, credit, close };
+  enum class Kind : uint8_t { nothing, hello, note, open, data, credit, close, shut };
 
   struct Stream {
     Fd socket;
@@ -57,13 +57,19 @@ class Relay {
     bool writable = true;
     bool hung_up = false;
     bool closed_there = false;
+    // Of a stream to a port.
+    bool half_closes = false;
+    bool shut_here = false;   // The other side knows that no more will come.
+    bool shut_there = false;  // The socket is to be told so, after `pending`.
+    Deadline moved_at;        // When the other side last made room.
   };
 
   Relay() = default;
 
   bool is_guest() const { return handlers_.connect != nullptr; }
   void send(Kind kind, uint32_t stream, std::string_view payload = {});
-  Result<> add_stream(uint32_t id, Fd socket);
+  Result<> add_stream(uint32_t id, Fd socket, Service service);
+  void accept(uint32_t id, std::string_view request);
   void collect_events();
   Result<bool> receive();
   Result<> take_frames();

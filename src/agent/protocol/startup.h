@@ -77,6 +77,10 @@ enum class Role : uint8_t { agent, jailer, worker };
 
 constexpr int kFirstPassedFd = 10;
 
+// The first descriptors of a jailer. It keeps the last two, which are its cable's, from its
+// program.
+enum JailerFd : size_t { kJailerLog, kCableListener, kCableEnd };
+
 // Any number go before Activate. Each carries a detached mount for `target`, or with no target a
 // descriptor for the role's program.
 struct Carry {

@@ -28,10 +28,12 @@ bool is_on_overlay(int directory, const std::string& name) {
          filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
 }
 
-Result<Fd> listen_on_loopback(int network, uint16_t port) {
+Result<Fd> socket_in(int network, int family) {
   DSEC_SYS(setns(network, CLONE_NEWNET), "enter the sandbox's network");
-  DSEC_TRY(listener,
-           own_fd(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+  return own_fd(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket");
+}
+
+Result<Fd> listen_on_loopback(Fd listener, uint16_t port) {
   const int on = 1;
   setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   setsockopt(listener.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -39,7 +41,7 @@ Result<Fd> listen_on_loopback(int network, uint16_t port) {
   DSEC_SYS(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address),
            "take port ", port, " in the sandbox");
   DSEC_SYS(listen(listener.get(), SOMAXCONN), "listen in the sandbox");
-  return std::move(listener);
+  return listener;
 }
 
 }  // namespace
@@ -91,15 +93,20 @@ Result<FrozenFiles> Container::open_files() const {
 }
 
 Result<Fd> Container::listen_inside(uint16_t port) const {
+  DSEC_TRY(made, socket_inside(AF_INET));
+  return listen_on_loopback(std::move(made), port);
+}
+
+Result<Fd> Container::socket_inside(int family) const {
   const auto network = open_at(host_.proc.get(), cat(pid, "/ns/net"), O_RDONLY);
   if (!alive()) {
     return fail(Code::sandbox_lost, "the sandbox's agent has ended");
   }
   DSEC_CHECK(network.map([](const Fd&) {}));
   // A socket stays in the namespace where it was made, so the thread need not come back.
-  Result<Fd> listener;
-  std::jthread([&] { listener = listen_on_loopback(network->get(), port); }).join();
-  return listener;
+  Result<Fd> made;
+  std::jthread([&] { made = socket_in(network->get(), family); }).join();
+  return made;
 }
 
 Result<Fd> Container::open_work_process() const {

@@ -41,6 +41,7 @@ class Container final : public Instance {
     return host_.cgroups.reclaim(name, cancelled);
   }
   Result<Fd> listen_inside(uint16_t port) const override;
+  Result<Fd> socket_inside(int family) const override;
   void kill_work() const override { host_.cgroups.kill_work(name); }
   uint64_t cpu_used_us() const override { return host_.cgroups.cpu_used_us(name); }
   std::optional<uint64_t> measure_disk() const override;

@@ -13,7 +13,7 @@ struct Hardware {
   uint32_t cpus = 0;
   uint64_t pmem_bytes = 0;  // Not zero: the layers are mapped, for DAX.
   bool uefi = false;
-  bool virtio_disk = true;  // Otherwise SATA, for which any system has a driver.
+  bool virtio_disk = true;  // Otherwise SATA and an e1000, for which any system has drivers.
   bool has_agent = true;
   uint64_t disk_bytes = 0;         // The most that its own disk's file may take.
   std::vector<std::string> chain;  // The image's disk files, the lowest first.
@@ -34,6 +34,7 @@ const std::string kPageRuns = "page-runs";
 const std::string kToGuest = "relay.in";
 const std::string kFromGuest = "relay.out";
 const std::string kConsoleInput = "console.in";
+const std::string kNetwork = "network.sock";  // See Machine::connect_network.
 }  // namespace file
 
 }  // namespace dsec::vm

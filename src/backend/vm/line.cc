@@ -25,12 +25,12 @@ Result<std::shared_ptr<Line>> Line::open(int folder, std::function<void()> on_fa
   return line;
 }
 
-Result<Fd> Line::connect(protocol::Service service) {
+Result<Fd> Line::connect(protocol::Service service, uint16_t port) {
   if (!relay_) {
     errno = ECONNREFUSED;
     return fail_errno("reach the VM");
   }
-  return relay_->open(service);
+  return relay_->open(service, port);
 }
 
 void Line::hold() {

@@ -14,7 +14,7 @@ class Line {
   static Result<std::shared_ptr<Line>> open(int folder, std::function<void()> on_failure);
   Line(protocol::Relay relay, Fd waker) : relay_(std::move(relay)), waker_(std::move(waker)) {}
 
-  Result<Fd> connect(protocol::Service service);
+  Result<Fd> connect(protocol::Service service, uint16_t port = 0);
 
   // For when the VM has stopped, and when it runs again. The second sets its clock, and reseeds it.
   void hold();

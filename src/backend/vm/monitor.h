@@ -46,6 +46,9 @@ class Monitor {
   // What it has complained of.
   virtual std::string complaint() const = 0;
 
+  // Whether the network card shows a carrier. That is part of the saved state.
+  virtual Task<Result<>> set_link(bool up) = 0;
+
   virtual Task<Result<std::string>> screenshot() = 0;
   virtual Task<Result<>> set_keys(const Chord& keys, bool down) = 0;
   // As fractions of the screen.

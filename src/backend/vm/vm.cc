@@ -139,8 +139,8 @@ Result<> Vm::check_room(uint64_t bytes) const {
 }
 
 // The server's own shortage says nothing of the guest.
-Result<Fd> Vm::open_stream(protocol::Service service) const {
-  auto stream = line_->connect(service);
+Result<Fd> Vm::open_stream(protocol::Service service, uint16_t port) const {
+  auto stream = line_->connect(service, port);
   if (!stream && stream.error().os_error != ECONNREFUSED) {
     return fail(Code::no_capacity, stream.error().message, "; try again");
   }
@@ -205,6 +205,9 @@ Task<Result<>> Vm::launch(const InstanceSpec& spec, const KernelFiles* kernel) {
   if (devices) {
     DSEC_CO_CHECK(co_await monitor->restore(devices.get()));
     DSEC_CO_CHECK(monitor->memory_address());
+  } else if (hardware.full) {
+    // With a link, its boot would wait for DHCP.
+    DSEC_CO_CHECK(co_await monitor->set_link(false));
   }
   DSEC_CO_CHECK(running());
   // From here on its disk changes, so what was saved no longer fits it.
@@ -309,6 +312,7 @@ void Vm::kill_work() const {
 Result<> Vm::freeze(Duration) const { return not_for_vms("be frozen from outside"); }
 Result<FrozenFiles> Vm::open_files() const { return not_for_vms("be read from outside"); }
 Result<Fd> Vm::listen_inside(uint16_t) const { return not_for_vms("be a rollout's worker"); }
+Result<Fd> Vm::socket_inside(int) const { return not_for_vms("lend a socket"); }
 
 // Its disk has a size, and needs no watching. The log of its console has none.
 uint64_t Vm::cpu_used_us() const {

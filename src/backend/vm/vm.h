@@ -67,6 +67,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   Result<FrozenFiles> open_files() const override;
   uint64_t reclaim(const std::atomic<bool>& cancelled) const override;
   Result<Fd> listen_inside(uint16_t port) const override;
+  Result<Fd> socket_inside(int family) const override;
   void kill_work() const override;
   uint64_t cpu_used_us() const override;
   std::optional<uint64_t> measure_disk() const override;
@@ -83,6 +84,8 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   Task<Result<uint64_t>> save(int folder) override;
   Task<Result<>> freeze_work(bool frozen) override;
   Task<Result<image::OpenRoot>> open_changes(int scratch) override;
+  Task<Result<Fd>> connect_network() override;
+  Task<Result<Fd>> connect_port(uint16_t port, Deadline deadline) override;
   Result<ConsoleText> read_console(uint64_t offset) const override;
   Result<> write_console(std::string_view bytes) const override;
   Task<Result<std::string>> screenshot() override;
@@ -97,7 +100,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   using Job = std::function<Result<>()>;
 
   Task<Result<>> blocking(const Job& job);
-  Result<Fd> open_stream(protocol::Service service) const;
+  Result<Fd> open_stream(protocol::Service service, uint16_t port = 0) const;
   Result<> check_room(uint64_t bytes) const;
   Result<> write_memory(const WrittenPages& pages, int target) const;
   Result<> make_lines() const;

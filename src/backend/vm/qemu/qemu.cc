@@ -1,6 +1,7 @@
 #include "backend/vm/qemu/qemu.h"
 
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
@@ -56,6 +57,14 @@ uint64_t counter_khz() {
 #endif
 }
 
+std::string mac_text() {
+  std::string text;
+  for (const char byte : protocol::kGuestMac) {
+    text += cat(text.empty() ? "" : ":", to_hex({&byte, 1}));
+  }
+  return text;
+}
+
 std::string jailed(const std::string& name) { return cat(kJailedFolder, '/', name); }
 
 class CommandLine {
@@ -65,10 +74,12 @@ class CommandLine {
 
   Result<Fittings> build() {
     fittings_.argv = {options_.program, "-nodefaults", "-no-user-config", "-S"};
+    // After a restore, QEMU would send frames in the guest's name.
+    add("-global", "migration.announce-rounds=0");
     for (const auto part :
-         {&CommandLine::add_jail, &CommandLine::add_board, &CommandLine::add_memory,
-          &CommandLine::add_lines, &CommandLine::add_start, &CommandLine::add_own_disk,
-          &CommandLine::add_layers}) {
+         {&CommandLine::add_card, &CommandLine::add_jail, &CommandLine::add_board,
+          &CommandLine::add_memory, &CommandLine::add_lines, &CommandLine::add_start,
+          &CommandLine::add_own_disk, &CommandLine::add_layers}) {
       DSEC_CHECK((this->*part)());
     }
     return std::move(fittings_);
@@ -83,11 +94,29 @@ class CommandLine {
 
   int pass_on(Fd descriptor) { return pass(std::move(descriptor), fittings_.descriptors); }
 
+  // First, for the order of protocol::JailerFd. The jailer, not QEMU, listens: see its cable.h.
+  Result<> add_card() {
+    const int folder = launch_.folder;
+    DSEC_TRY(log, create_file(folder, kMonitorLog, 0600));
+    pass_on(std::move(log));
+    unlinkat(folder, file::kNetwork.c_str(), 0);
+    DSEC_TRY(listener, listen_at(cat("/proc/self/fd/", folder, '/', file::kNetwork)));
+    pass_on(std::move(listener));
+    int ends[2];
+    DSEC_SYS(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends), "socketpair");
+    pass_on(Fd(ends[0]));
+    add("-netdev", "socket,id=cable,fd=", pass_on(Fd(ends[1])));
+    add("-device",
+        hardware_.virtio_disk ? cat("virtio-net-pci,disable-legacy=on,guest_announce=off,host_mtu=",
+                                    protocol::kGuestMtu)
+                              : "e1000",
+        ",addr=6,romfile=,netdev=cable,id=", kCardName, ",mac=", mac_text());
+    return {};
+  }
+
   Result<> add_jail() {
     fittings_.role = protocol::Role::jailer;
     fittings_.pinned = false;
-    DSEC_TRY(log, create_file(launch_.folder, kMonitorLog, 0600));
-    pass_on(std::move(log));
     DSEC_TRY(library, own_fd(memfd_create("memory.so", MFD_CLOEXEC), "make a memfd"));
     DSEC_CHECK(write_all(library.get(), {dsec_memory_library_begin, dsec_memory_library_end}));
     fittings_.env = {cat("LD_PRELOAD=/proc/self/fd/", pass_on(std::move(library))),

@@ -58,6 +58,10 @@ class QemuMonitor final : public Monitor, public std::enable_shared_from_this<Qe
     return std::string(trim(text));
   }
 
+  Task<Result<>> set_link(bool up) override {
+    return order("set_link", cat(R"({"name":")", kCardName, R"(","up":)", json_of(up), '}'));
+  }
+
   // All share one file, so each waits for the last.
   Task<Result<std::string>> screenshot() override {
     while (const auto other = photographing_) {

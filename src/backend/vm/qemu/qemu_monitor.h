@@ -12,6 +12,8 @@ const std::string kMonitorLog = "qemu.log";
 const std::string kMemoryPlan = "memory.plan";
 const std::string kScreenFile = "screen.png";
 
+constexpr std::string_view kCardName = "card";
+
 // The folder must outlive it.
 Result<std::shared_ptr<Monitor>> connect_to_qemu(int folder, std::function<void(Fate)> on_end);
 
