@@ -51,6 +51,8 @@ struct SavedMachine {
   std::string path;
 };
 
+class Instance;
+
 struct InstanceSpec {
   std::vector<std::string> layers;   // The names of attached ones, the lowest first.
   std::vector<std::string> changes;  // Likewise. They go above all that the backend adds.
@@ -59,6 +61,7 @@ struct InstanceSpec {
   std::string user;
   Limits limits;
   Qos qos = Qos::latency;
+  std::shared_ptr<const Instance> network_of;  // A container whose network this one shares.
   // The rest are for VMs.
   BackendKind kind = BackendKind::container;
   MachineOptions machine;

@@ -32,6 +32,9 @@ class LayerStack {
   Result<StackPlace> root(size_t count = SIZE_MAX);
   Result<StackPlace> child(const StackPlace& folder, std::string_view name);
   Result<std::vector<StoredName>> list(const StackPart& folder);
+  Result<std::vector<uint32_t>> chunks_of(const StackPart& file) {
+    return readers_[file.layer]->chunks_of(file.stored);
+  }
 
  private:
   std::vector<Layer> layers_;

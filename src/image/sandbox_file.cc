@@ -40,11 +40,12 @@ Result<T> blamed(Result<T> result, Side side) {
 // Tells a failure to read the file from a failure to write the layer.
 class BlamedContent : public FileContent {
  public:
-  BlamedContent(FileContent& content, Side side) : content_(content), side_(side) {}
-  Result<Piece> read() override { return blamed(content_.read(), side_); }
+  BlamedContent(std::unique_ptr<FileContent> content, Side side)
+      : content_(std::move(content)), side_(side) {}
+  Result<Piece> read() override { return blamed(content_->read(), side_); }
 
  private:
-  FileContent& content_;
+  std::unique_ptr<FileContent> content_;
   Side side_;
 };
 
@@ -137,14 +138,18 @@ Result<std::string> SandboxFile::target() const { return blamed(source_->target(
 
 Result<Xattrs> SandboxFile::xattrs() const { return blamed(source_->xattrs(), side_); }
 
+Result<std::unique_ptr<FileContent>> SandboxFile::open(Meter& meter) const {
+  DSEC_TRY(content, blamed(source_->open(meter), side_));
+  return std::make_unique<BlamedContent>(std::move(content), side_);
+}
+
 Result<Placement> SandboxFile::copy_to(ErofsWriter& writer, Meter& meter) const {
   const auto size = static_cast<uint64_t>(status_.st_size);
   if (size == 0) {
     return Placement{};
   }
-  DSEC_TRY(content, blamed(source_->open(meter), side_));
-  BlamedContent blamed_content(*content, side_);
-  return writer.add_file(size, blamed_content);
+  DSEC_TRY(content, open(meter));
+  return writer.add_file(size, *content);
 }
 
 }  // namespace dsec::image

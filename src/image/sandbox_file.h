@@ -41,7 +41,8 @@ class SandboxFile {
   Result<std::vector<std::string>> list(Budget& budget) const;
   Result<std::string> target() const;
   Result<Xattrs> xattrs() const;
-  Result<std::unique_ptr<FileContent>> open(Meter& meter) const { return source_->open(meter); }
+  // This file must outlive its content.
+  Result<std::unique_ptr<FileContent>> open(Meter& meter) const;
   Result<Placement> copy_to(ErofsWriter& writer, Meter& meter) const;
 
  private:

@@ -98,6 +98,33 @@ Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
   co_return turn;
 }
 
+Task<Result<>> Admission::admit_verifier(uint64_t request_bytes, Deadline deadline,
+                                         const Abandoned& abandoned) {
+  const Gate::Obstacle lack_of_room = [&] {
+    const bool is_among_few = verifiers_ < backend_.parallelism();
+    const Load load{is_among_few ? 0 : sandboxes_, is_among_few ? 0 : requested_bytes_,
+                    backend_.memory(), disk_free_bytes_()};
+    return shortage(request_bytes, load, policy_);
+  };
+  if (room_to_verify_.waiting() > policy_.max_queued) {
+    co_return fail(Code::no_capacity, "the node is full, and ", room_to_verify_.waiting(),
+                   " verifies are queued (admission.max_queued)");
+  }
+  DSEC_CO_CHECK(co_await room_to_verify_.pass(lack_of_room, deadline, abandoned));
+  ++verifiers_;
+  occupy(request_bytes);
+  const auto turn = co_await take_turn(deadline, abandoned);
+  if (!turn) {
+    release_verifier(request_bytes);
+  }
+  co_return turn;
+}
+
+void Admission::release_verifier(uint64_t request_bytes) {
+  --verifiers_;
+  release(request_bytes);
+}
+
 Task<Result<>> Admission::readmit(uint64_t memory_bytes) {
   const Gate::Obstacle lack = [&]() -> std::string {
     const uint64_t free = backend_.memory().free_bytes;
@@ -134,6 +161,7 @@ void Admission::occupy(uint64_t request_bytes) {
 void Admission::release(uint64_t request_bytes) {
   --sandboxes_;
   requested_bytes_ -= request_bytes;
+  room_to_verify_.poke();
   room_.poke();
 }
 

@@ -53,6 +53,12 @@ class Admission {
   // Waits for room, and then for a turn to start. Success must be followed by started(), and
   // some time after that by release().
   Task<Result<>> admit(uint64_t request_bytes, Deadline deadline, const Abandoned& abandoned);
+  // The same for a verifier, which does not queue behind creates: they may be waiting for the very
+  // sandboxes that wait for it. For that reason too, a few at a time may pass the
+  // limits on the count of sandboxes and on reserved memory.
+  Task<Result<>> admit_verifier(uint64_t request_bytes, Deadline deadline,
+                                const Abandoned& abandoned);
+  void release_verifier(uint64_t request_bytes);
   // For one that has its room, and needs memory back. Success must be followed by started().
   Task<Result<>> readmit(uint64_t memory_bytes);
   void started();
@@ -80,9 +86,11 @@ class Admission {
   std::function<uint64_t()> disk_free_bytes_;
   uint64_t sandboxes_ = 0;
   uint64_t requested_bytes_ = 0;
+  unsigned verifiers_ = 0;
   unsigned starting_ = 0;
   unsigned tearing_down_ = 0;
   Gate room_;
+  Gate room_to_verify_;
   Gate memory_;
   Gate turn_;
 };

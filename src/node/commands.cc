@@ -149,6 +149,15 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
   co_return unpack<protocol::Finished>(result);
 }
 
+Task<Result<protocol::Finished>> Commands::run_unlogged(SandboxPtr sandbox,
+                                                        const protocol::Run& request) {
+  std::optional<AgentLink> link;
+  DSEC_CO_TRY(answer, co_await execute(sandbox, request, kNever, Fd(), link));
+  protocol::Finished finished;
+  wire::decode_fields(answer.bytes, finished);
+  co_return finished;
+}
+
 Task<Result<StepResult>> Commands::run_step(SandboxPtr sandbox, protocol::Run& request,
                                             StepRequest& step) {
   // Connected now, so that the agent wakes while the step's intent is being logged.

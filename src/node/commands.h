@@ -63,6 +63,9 @@ class Commands {
   Task<Result<Stepped<protocol::Finished>>> run(SandboxPtr sandbox, protocol::Run& request,
                                                 const Step& step);
 
+  // For a verifier, which has no log.
+  Task<Result<protocol::Finished>> run_unlogged(SandboxPtr sandbox, const protocol::Run& request);
+
   Task<Result<Stepped<protocol::ProcessState>>> start(SandboxPtr sandbox, protocol::Start request,
                                                       const Step& step);
   Task<Result<std::vector<protocol::ProcessState>>> list(SandboxPtr sandbox);

@@ -1,5 +1,8 @@
 #include "node/disk_guard.h"
 
+#include <algorithm>
+#include <ranges>
+
 namespace dsec {
 namespace {
 
@@ -53,7 +56,7 @@ Task<> DiskGuard::watch() {
 // A thorough sweep catches growth that someone else's deletion hid.
 void DiskGuard::sweep(bool thorough) {
   const Deadline recently = Clock::now() - kThoroughEvery;
-  for (const auto& [id, sandbox] : sandboxes_.live()) {
+  const auto look_at = [&](const SandboxPtr& sandbox) {
     const DiskUse& disk = sandbox->disk;
     const bool could_be_over =
         disk.bytes + (gauge_.growth() - disk.node_growth) > limit_of(*sandbox);
@@ -62,7 +65,9 @@ void DiskGuard::sweep(bool thorough) {
         !std::exchange(sandbox->being_measured, true)) {
       spawn(measure_for_sweep(sandbox));
     }
-  }
+  };
+  std::ranges::for_each(sandboxes_.live() | std::views::values, look_at);
+  std::ranges::for_each(sandboxes_.verifiers() | std::views::values, look_at);
 }
 
 // Each has its own task, so that one slow sandbox does not switch the guard off for the rest.

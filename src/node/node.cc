@@ -4,6 +4,7 @@
 #include "node/audit/audits.h"
 #include "node/expiry.h"
 #include "node/fncall/fncalls.h"
+#include "node/verify/verifiers.h"
 
 namespace dsec {
 
@@ -20,6 +21,8 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_),
       pauses_(*store_, *journal_, backend, agents_),
       commands_(backend, agents_, steps_, disk_),
+      verifiers_(std::make_shared<Verifiers>(
+          Verifiers::Parts{images_, stacks_, sandboxes_, pauses_, steps_, commands_, transfers_})),
       findings_(std::make_shared<Findings>(*store_, trajectories_, options_.api_key)),
       audits_(std::make_shared<Audits>(*findings_, steps_)) {}
 

@@ -15,6 +15,7 @@ class Containers;
 class Findings;
 class FnCalls;
 struct FnCallPolicy;
+class Verifiers;
 
 // For creates that leave them out.
 struct Defaults {
@@ -92,6 +93,7 @@ class Node {
   Pauses& pauses() { return pauses_; }
   Devices& devices() { return devices_; }
   Forks& forks() { return forks_; }
+  Verifiers& verifiers() { return *verifiers_; }
   Jobs& jobs() { return jobs_; }
   Hosting& hosting() { return hosting_; }
   ModelCalls& model_calls() { return model_calls_; }
@@ -130,10 +132,11 @@ class Node {
   Trajectories trajectories_{*store_, *journal_};
   Forks forks_{*store_, *journal_, sandboxes_, stacks_, packer_, steps_};
   Jobs jobs_{*store_, sandboxes_, pauses_};
-  Hosting hosting_{
-      {*store_, images_, sandboxes_, pauses_, commands_, transfers_, jobs_, admission_},
-      options_.admission,
-      options_.api_key};
+  std::shared_ptr<Verifiers> verifiers_;
+  Hosting hosting_{{*store_, images_, sandboxes_, pauses_, commands_, transfers_, jobs_, admission_,
+                    *verifiers_},
+                   options_.admission,
+                   options_.api_key};
   ModelCalls model_calls_{steps_, pauses_, jobs_};
   std::shared_ptr<Findings> findings_;
   std::shared_ptr<Audits> audits_;

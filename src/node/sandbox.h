@@ -174,6 +174,7 @@ struct Sandbox {
   // It may have had background processes from then on, whose failed reads nobody has asked about.
   std::optional<Deadline> background_since;
   std::vector<ProcessRecord> processes;  // The latest.
+  std::string verifies;  // For a verifier, which has no row and no log: the agent's sandbox.
 
   // One that is not on record may have begun as early as the sandbox.
   ProcessRecord& process(uint32_t id);

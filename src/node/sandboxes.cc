@@ -249,9 +249,10 @@ Task<Result<>> Sandboxes::resume_machine(SandboxPtr sandbox) {
   co_return sandbox->live() ? resumed : Failure(sandbox->gone());
 }
 
-Task<Result<std::shared_ptr<Instance>>> Sandboxes::start_instance(const Description& description,
-                                                                  StackPtr stack) {
-  const InstanceSpec spec = specify(description, stack);
+Task<Result<std::shared_ptr<Instance>>> Sandboxes::start_instance(
+    const Description& description, StackPtr stack, std::shared_ptr<Instance> network_of) {
+  InstanceSpec spec = specify(description, stack);
+  spec.network_of = std::move(network_of);
   const Deadline began = Clock::now();
   auto instance = co_await backend_.start(spec);
   if (auto unharmed = co_await stacks_.watch().check_start(*stack, began); !unharmed) {
@@ -362,7 +363,14 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   if (!sandbox->live()) {
     co_return ok();
   }
+  if (!sandbox->verifies.empty()) {
+    stop_verifier(sandbox, reason);
+    co_return ok();
+  }
   Record& record = sandbox->record;
+  while (verifiers_.contains(record.id)) {
+    stop_verifier(verifiers_.find(record.id)->second, StopReason::deleted);
+  }
   record.state = state_after(reason);
   record.stop_reason = reason;
   auto last_look = farewell_(sandbox);

@@ -43,6 +43,12 @@ class Sandboxes {
   // The same seed gives the same id.
   std::string id_from(std::string_view seed) const;
 
+  // Starts one that is never stored or listed. It lives until it is stopped, or `agent` is.
+  Task<Result<>> launch_verifier(SandboxPtr verifier, SandboxPtr agent, bool join_network,
+                                 Deadline deadline);
+  // By the id of the agent's sandbox.
+  const std::multimap<std::string, SandboxPtr>& verifiers() const { return verifiers_; }
+
   // Gives it a new instance on that stack, and ends the old one.
   Task<Result<>> relaunch(SandboxPtr sandbox, StackPtr stack);
 
@@ -75,7 +81,9 @@ class Sandboxes {
   InstanceSpec specify(const Description& description, const StackPtr& stack) const;
   SandboxPtr from_record(Record record) const;
   Task<Result<std::shared_ptr<Instance>>> start_instance(const Description& description,
-                                                         StackPtr stack);
+                                                         StackPtr stack,
+                                                         std::shared_ptr<Instance> network_of = {});
+  void stop_verifier(SandboxPtr verifier, StopReason reason);
   Result<> take_over(const SandboxPtr& sandbox);
 
   std::string id_suffix_;
@@ -87,6 +95,7 @@ class Sandboxes {
   Admission& admission_;
   Farewell farewell_ = [](const SandboxPtr&) { return nullptr; };
   Table live_;
+  std::multimap<std::string, SandboxPtr> verifiers_;
   // For each create in flight, by job: whether the job has been deleted meanwhile.
   std::multimap<std::string, bool> starting_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Event>> keys_in_flight_;

@@ -30,12 +30,14 @@ class Transfers {
   Task<Result<>> send_kept(int64_t serial, const Stepped<trajectory::Content>& content, bool exact,
                            const PieceSink& sink);
 
- private:
-  Task<Result<AgentLink>> open(SandboxPtr sandbox, const protocol::Transfer& request);
+  // These two log nothing, and wake nothing.
   Task<Result<>> send_in(SandboxPtr sandbox, const protocol::Transfer& request,
                          const PieceSource& source);
   Task<Result<>> read_out(SandboxPtr sandbox, const protocol::Transfer& request,
                           const PieceSink& sink);
+
+ private:
+  Task<Result<AgentLink>> open(SandboxPtr sandbox, const protocol::Transfer& request);
   Task<Result<Answer>> write_logged(SandboxPtr sandbox, const protocol::Transfer& request,
                                     const Step& step, uint64_t index, const PieceSource& source);
   Task<Result<Answer>> read_logged(SandboxPtr sandbox, const protocol::Transfer& request,

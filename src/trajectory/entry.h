@@ -30,8 +30,9 @@ enum class Kind : uint8_t {
   keyboard,    // Typing
   mouse,       // Pointing
   audit,       // audit::Rules
+  verify,      // VerifyRequest, Verified
 };
-constexpr Kind kLastKind = Kind::audit;
+constexpr Kind kLastKind = Kind::verify;
 
 // Logged before the work starts.
 struct Intent {

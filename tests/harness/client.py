@@ -213,6 +213,13 @@ class Sandbox:
         """Sends a command without waiting; pass the connection to `Client.receive`, or close it."""
         return self.client.send("POST", f"{self.route}/commands", {"command": command, **fields})
 
+    def try_verify(self, command: str, **fields: Any) -> Response:
+        return self.client.post(f"{self.route}/verify", {"command": command, **fields})
+
+    def verify(self, command: str, **fields: Any) -> Json:
+        result: Json = self.try_verify(command, **fields).expect(200).json()
+        return result
+
     def snapshot(self, name: str, **fields: Any) -> Json:
         answer = self.client.post(f"{self.route}/snapshot", {"name": name, **fields})
         taken: Json = answer.expect(201).json()

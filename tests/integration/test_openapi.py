@@ -33,6 +33,7 @@ ROUTES = {
     SANDBOX + "/checkpoints": {"get", "post"},
     SANDBOX + "/checkpoints/{name}": {"delete"},
     SANDBOX + "/rollback": {"post"},
+    SANDBOX + "/verify": {"post"},
     SANDBOX + "/console": {"get", "post"},
     SANDBOX + "/screenshot": {"get"},
     SANDBOX + "/keyboard": {"post"},

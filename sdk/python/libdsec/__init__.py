@@ -42,6 +42,7 @@ from .rollout import Rollout, RolloutBlock
 from .sandbox import Forks, Sandbox
 from .sync import SyncDSecClient, SyncLease, SyncProcess, SyncRollout, SyncRolloutBlock, SyncSandbox
 from .trajectory import ModelChoice, ModelEntry, TrajectoryEntry
+from .verify import VerifyOptions, VerifyResult
 
 __all__ = [
     "CacheStatus",
@@ -95,5 +96,7 @@ __all__ = [
     "SyncRolloutBlock",
     "SyncSandbox",
     "TrajectoryEntry",
+    "VerifyOptions",
+    "VerifyResult",
     "WarmResult",
 ]

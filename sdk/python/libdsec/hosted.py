@@ -13,6 +13,7 @@ from .backends import with_fields
 from .errors import DSecError, RequestError, ended_from, error_from
 from .jobs import job_path
 from .transport import Json, Request, Transport, segment
+from .verify import VerifyResult, verify_body
 
 # Any user can write here, whatever the worker's image.
 _MODULE_FOLDER = "/tmp/.dsec"
@@ -34,9 +35,10 @@ class HostedRollout(Answer):
     sandbox: str | None = None
     worker: str | None = None
     program: CommandResult | None = None
+    verify: VerifyResult | None = None
     cursor: str | None = None
 
-    _nested: ClassVar[dict[str, type[Answer]]] = {"program": CommandResult}
+    _nested: ClassVar[dict[str, type[Answer]]] = {"program": CommandResult, "verify": VerifyResult}
 
     @property
     def result_text(self) -> str | None:
@@ -85,6 +87,7 @@ class HostedCalls:
         login: bool = False,
         timeout_s: float | None = None,
         keep_sandbox: bool = False,
+        verify: Mapping[str, object] | None = None,
         ship_module: bool = True,
         backend: str | None = None,
         isolation: str | None = None,
@@ -92,7 +95,8 @@ class HostedCalls:
         """Has dsec run a program in `worker`, to act on `sandbox`. The same key gives the same one.
 
         With `ship_module`, the program can import `dsec_worker`. `backend` and `isolation` are
-        those of `sandbox`.
+        those of `sandbox`. `verify` has the fields of a verify, which runs once the program has
+        ended; the program sees none of them.
         """
         if (command is None) == (argv is None):
             raise TypeError("submit takes either command or argv")
@@ -111,6 +115,7 @@ class HostedCalls:
             "login": login,
             "timeout_s": timeout_s,
             "keep_sandbox": keep_sandbox,
+            "verify": None if verify is None else verify_body(verify),
         }
         body = to_json(fields)
         if ship_module:

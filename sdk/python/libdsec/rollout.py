@@ -111,6 +111,7 @@ class Rollout(Sandbox):
 
     run_shell = numbered(Sandbox.run_shell)
     run = numbered(Sandbox.run)
+    verify = numbered(Sandbox.verify)
     write_file = numbered(Sandbox.write_file)
     upload_file = numbered(Sandbox.upload_file)
     read_file = numbered(Sandbox.read_file)

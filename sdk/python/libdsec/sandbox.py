@@ -22,6 +22,7 @@ from .pool import CLEANUP_WAIT_S, current_pool
 from .process import Process
 from .trajectory import TrajectoryEntry, read_trajectory
 from .transport import Json, Request, Transport, new_token, segment
+from .verify import VerifyOptions, VerifyResult, verify_body
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -200,6 +201,23 @@ class Sandbox(DeviceCalls):
     async def _send_command(self, request: Request) -> CommandResult:
         answer = await call_through_pauses(self._transport, request, self._path)
         return CommandResult.from_json(answer)
+
+    async def verify(
+        self,
+        command: str | Sequence[str],
+        *,
+        keep: Sequence[str],
+        **options: Unpack[VerifyOptions],
+    ) -> VerifyResult:
+        """Runs text for bash, or a program, in a new sandbox that has only the changes in `keep`.
+
+        This sandbox sees nothing of it. A failure or timeout of the tests is a result.
+        """
+        what = {"command" if isinstance(command, str) else "argv": command, "keep": keep}
+        body = verify_body(_launch_body(what, options))
+        work_s = SILENT_WORK_S + max(body.get("timeout_s", 0), 0) + max(body.get("wait_s", 0), 0)
+        request = Request("POST", f"{self._path}/verify", body=body, work_s=work_s)
+        return VerifyResult.from_json(await self._transport.call(request))
 
     async def start(
         self, command: str | Sequence[str], **options: Unpack[ProcessOptions]

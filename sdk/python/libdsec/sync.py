@@ -135,6 +135,7 @@ class SyncSandbox(_Twin[Sandbox]):
     snapshot = _blocking(Sandbox.snapshot)
     run_shell = _blocking(Sandbox.run_shell)
     run = _blocking(Sandbox.run)
+    verify = _blocking(Sandbox.verify)
     start = _converting(Sandbox.start, SyncProcess)
     get_process = _converting(Sandbox.get_process, SyncProcess)
     list_processes = _converting(Sandbox.list_processes, _each(SyncProcess))

@@ -10,6 +10,7 @@ from typing import Any
 from .answers import Answer, CommandResult
 from .errors import DSecError, error_from
 from .transport import Json, Request, Transport, read_events
+from .verify import VerifyResult
 
 # How vLLM names tokens under `return_tokens_as_token_ids`.
 _TOKEN_ID = re.compile(r"token_id:(\d+)")
@@ -39,6 +40,13 @@ class TrajectoryEntry(Answer):
         if self.kind != "command" or self.result is None or self.error:
             return None
         return CommandResult.from_json({"index": self.index, **self.result})
+
+    @property
+    def verify_result(self) -> VerifyResult | None:
+        """None unless this is a verify that has a result."""
+        if self.kind != "verify" or self.result is None or self.error:
+            return None
+        return VerifyResult.from_json(self.result)
 
 
 @dataclass(frozen=True, kw_only=True)

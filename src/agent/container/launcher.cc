@@ -119,7 +119,7 @@ Result<> spawn(protocol::Envelope envelope) {
     char go = 0;
     if (read(mapped.reader.get(), &go, 1) == 1) {
       mapped.reader.reset();
-      std::ignore = run_container(std::move(envelope.fds[0]));
+      std::ignore = run_container(std::move(envelope.fds[0]), request.shares_network);
     }
     _exit(1);
   }

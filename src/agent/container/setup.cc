@@ -21,6 +21,7 @@ namespace dsec::agent {
 namespace {
 
 struct Container {
+  bool shares_network = false;  // It was cloned in another container's.
   protocol::Activate request;
   std::vector<Fd> fds;
   std::map<std::string, Fd> mounts;  // By target, so a folder comes before what is in it.
@@ -45,8 +46,9 @@ Result<> own_files_as_root(Container&) {
 }
 
 // These are the slow ones, so the launcher leaves them to each child.
-Result<> make_namespaces(Container&) {
-  DSEC_SYS(unshare(CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS), "unshare");
+Result<> make_namespaces(Container& container) {
+  const int network = container.shares_network ? 0 : CLONE_NEWNET;
+  DSEC_SYS(unshare(network | CLONE_NEWIPC | CLONE_NEWUTS), "unshare");
   DSEC_SYS(sethostname(protocol::kHostName.data(), protocol::kHostName.size()), "set host name");
   DSEC_SYS(setsid(), "start a session");
   // Seccomp cannot see the flags of clone3, so this is what forbids further user namespaces.
@@ -84,7 +86,7 @@ Result<> bound_commands(Container&) { return bound_capabilities(kRootCapabilitie
 constexpr Step kBlankSetup[] = {
     {"take root's file owner", own_files_as_root},
     {"make namespaces", make_namespaces},
-    {"start loopback", [](Container&) { return start_loopback(); }},
+    {"start loopback", [](Container& it) { return it.shares_network ? ok() : start_loopback(); }},
     {"mount /dev, /sys and /proc", mount_stage},
     {"mask /proc", mask_proc},
     {"leave the template", leave_template},
@@ -229,8 +231,8 @@ Surroundings surroundings_of(Container& container) {
 
 }  // namespace
 
-Result<> run_container(Fd control) {
-  Container container;
+Result<> run_container(Fd control, bool shares_network) {
+  Container container{shares_network};
   DSEC_CHECK(protocol::report(control.get(), run_steps(kBlankSetup, container)));
   DSEC_TRY(envelope, receive_carried(control.get(), container));
   DSEC_CHECK(protocol::report(control.get(), activate(std::move(envelope), container)));

@@ -19,7 +19,7 @@ using Kind = TarEntry::Kind;
 
 class Packer {
  public:
-  explicit Packer(ByteSink& sink) : sink_(sink) {}
+  Packer(ByteSink& sink, bool is_root) : sink_(sink), is_root_(is_root) {}
 
   // Recursion ends at PATH_MAX, which no reader could unpack beyond anyway.
   Result<> add_content(int folder, const std::string& prefix) {
@@ -51,7 +51,8 @@ class Packer {
       entry.kind = Kind::folder;
       entry.name += '/';
       DSEC_CHECK(sink_.write(tar_header(entry)));
-      return add_content(inner.get(), entry.name);
+      const bool is_kernels = is_root_ && (path == "proc" || path == "sys" || path == "dev");
+      return is_kernels ? ok() : add_content(inner.get(), entry.name);
     }
     if (S_ISREG(status.st_mode)) {
       return add_file(folder, name, std::move(entry), status);
@@ -89,6 +90,7 @@ class Packer {
   }
 
   ByteSink& sink_;
+  bool is_root_;
   std::map<std::pair<dev_t, ino_t>, std::string> linked_;
 };
 
@@ -165,7 +167,7 @@ Result<> make_entry(int root, const TarEntry& entry, TarReader& content) {
 
 Result<> pack_folder(const std::string& path, ByteSink& sink) {
   DSEC_TRY(folder, open_inside(path, O_RDONLY | O_DIRECTORY));
-  DSEC_CHECK(Packer(sink).add_content(folder.get(), ""));
+  DSEC_CHECK(Packer(sink, path == "/").add_content(folder.get(), ""));
   return sink.write(tar_end());
 }
 

@@ -200,7 +200,8 @@ struct Transfer {
   std::string user;
   bool has_mode = false;
   uint16_t mode = 0;
-  DSEC_WIRE(upload, folder, path, user, has_mode, mode)
+  bool edits = false;  // An upload of what edits.h describes.
+  DSEC_WIRE(upload, folder, path, user, has_mode, mode, edits)
 };
 
 // Makes every process's writes to files fail, or work again. Answered with Done.

@@ -51,7 +51,8 @@ struct Spawn {
   static constexpr Type kType = startup_type(2);
   uint32_t agent_uid = 0;
   uint32_t first_id = 0;
-  DSEC_WIRE(agent_uid, first_id)
+  bool shares_network = false;  // The launcher's.
+  DSEC_WIRE(agent_uid, first_id, shares_network)
 };
 
 // The container then sets up all that needs no image, and says Done on its control socket.

@@ -1,5 +1,6 @@
 #include "agent/runtime/transfer.h"
 
+#include "agent/files/editor.h"
 #include "agent/files/folder.h"
 #include "agent/files/single_file.h"
 #include "agent/runtime/launch.h"
@@ -131,7 +132,11 @@ Result<> move_content(const protocol::Transfer& request, const std::string& path
     return channel.finish_download();
   }
   const auto mode = request.has_mode ? std::optional<mode_t>(request.mode) : std::nullopt;
-  DSEC_CHECK(request.folder ? unpack_folder(channel, path) : receive_file(channel, path, mode));
+  if (request.edits) {
+    DSEC_CHECK(apply_edits(channel, path));
+  } else {
+    DSEC_CHECK(request.folder ? unpack_folder(channel, path) : receive_file(channel, path, mode));
+  }
   return write_all(socket, wire::encode(protocol::Done{}));
 }
 

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "api/v1/device_names.h"
+#include "api/v1/verify_body.h"
 #include "base/crypto.h"
 #include "image/disk_image.h"
 
@@ -205,6 +206,13 @@ Value program_of(const RolloutRecord& rollout) {
   return has_one ? Value(to_json(Finished{rollout.status.program})) : Value();
 }
 
+Value verify_of(const RolloutRecord& rollout) {
+  const RolloutStatus& status = rollout.status;
+  const bool has_one = rollout.finished_at_us != 0 && status.verify_index != 0;
+  return has_one ? Value(to_json(Stepped<Verified>{status.verified, status.verify_index}))
+                 : Value();
+}
+
 Value error_of(const RolloutRecord& rollout) {
   const protocol::Failed& error = rollout.status.error;
   if (rollout.finished_at_us == 0 || !rollout.status.failed) {
@@ -221,6 +229,7 @@ const Member<RolloutRecord> kRollout[] = {
     {"worker", "string?", DSEC_GET(text_or_null(it.status.worker_id))},
     {"program", "object?", program_of},
     {"result", "string?", DSEC_GET(it.status.has_result ? text(it.status.result) : Value())},
+    {"verify", "object?", verify_of},
     {"error", "object?", error_of},
 };
 
@@ -359,6 +368,12 @@ json::object answer_schemas() {
       {"Sandboxes", with_property(list_schema("sandboxes", "Sandbox"), "next_cursor",
                                   json::array{"string", "null"})},
       {"Result", describe(kResult)},
+      {"Verified", with_properties(describe(kResult), {{"dropped", "array"},
+                                                       {"dropped_truncated", "boolean"},
+                                                       {"collected", "object"},
+                                                       {"collected_base64", "object"},
+                                                       {"uncollected", "object"},
+                                                       {"base_digest", "string"}})},
       {"FnCallResult", with_properties(describe(kResult), {{"stage", "string"},
                                                            {"peak_memory_bytes", "integer"},
                                                            {"queue_ms", "integer"},

@@ -3,7 +3,7 @@
 #include <cctype>
 
 #include "api/v1/answers.h"
-#include "api/v1/program_body.h"
+#include "api/v1/command_body.h"
 #include "base/crypto.h"
 
 namespace dsec::api::v1 {
@@ -12,34 +12,24 @@ namespace {
 constexpr uint64_t kLargestInput = 16 * kMiB;
 constexpr uint64_t kLargestInputInBase64 = (kLargestInput + 2) / 3 * 4;
 
-struct CommandBody : ProgramBody {
-  Bytes text_input;
-  Bytes base64_input;
-  std::string shell;
-  double timeout_s = 600;
-  std::string clock;
-  int64_t max_output_bytes = kMiB;
-
-  Form form() {
-    return with({
-        {"stdin", &text_input, "Standard input.", {0, kLargestInput}},
-        {"stdin_base64",
-         &base64_input,
-         "Standard input, as any bytes.",
-         {0, kLargestInputInBase64}},
-        {"shell", &shell, "The name of a persistent shell, made on first use.", kName},
-        {"timeout_s", &timeout_s, "Then all that it started is killed.", kTimeout},
-        {.name = "clock", .target = &clock, .help = "What the timeout counts.", .one_of = "wall"},
-        {"max_output_bytes", &max_output_bytes, "For each stream.", {0, kLargestOutput}},
-    });
-  }
-};
-
 bool is_identifier(std::string_view name) {
   const auto is_word = [](char letter) {
     return std::isalnum(static_cast<uint8_t>(letter)) || letter == '_';
   };
   return std::ranges::all_of(name, is_word) && !std::isdigit(static_cast<uint8_t>(name[0]));
+}
+
+}  // namespace
+
+Form CommandBody::form() {
+  return with({
+      {"stdin", &text_input, "Standard input.", {0, kLargestInput}},
+      {"stdin_base64", &base64_input, "Standard input, as any bytes.", {0, kLargestInputInBase64}},
+      {"shell", &shell, "The name of a persistent shell, made on first use.", kName},
+      {"timeout_s", &timeout_s, "Then all that it started is killed.", kTimeout},
+      {.name = "clock", .target = &clock, .help = "What the timeout counts.", .one_of = "wall"},
+      {"max_output_bytes", &max_output_bytes, "For each stream.", {0, kLargestOutput}},
+  });
 }
 
 Result<protocol::Run> translate(CommandBody& body) {
@@ -64,6 +54,8 @@ Result<protocol::Run> translate(CommandBody& body) {
                        .timeout_ms = in_millis(body.timeout_s),
                        .max_output_bytes = static_cast<uint64_t>(body.max_output_bytes)};
 }
+
+namespace {
 
 Task<Result<>> run(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());

@@ -6,6 +6,7 @@
 #include "api/json_text.h"
 #include "api/v1/answers.h"
 #include "api/v1/device_names.h"
+#include "api/v1/verify_body.h"
 #include "base/crypto.h"
 
 namespace dsec::api::v1 {
@@ -93,6 +94,14 @@ std::string command_body(const protocol::Run& run) {
        {"max_output_bytes", unless(run.max_output_bytes == kMiB, run.max_output_bytes)}});
 }
 
+std::string verify_body(const VerifyRequest& request) {
+  std::string body = command_body(request.run);
+  body.pop_back();
+  const std::string rest = sparse(fields_of(request)).substr(1);
+  return cat(body, R"(,"keep":)", json::serialize(list_of(request.keep)), rest == "}" ? "" : ",",
+             rest);
+}
+
 std::string start_body(const protocol::Start& start) {
   const json::object screen{{"rows", start.rows}, {"cols", start.columns}};
   return program_body(start.program,
@@ -115,6 +124,8 @@ std::string request_text(Kind kind, std::string_view bytes) {
       return create_body(decoded<Creation>(bytes));
     case Kind::command:
       return command_body(decoded<protocol::Run>(bytes));
+    case Kind::verify:
+      return verify_body(decoded<VerifyRequest>(bytes));
     case Kind::start:
       return start_body(decoded<protocol::Start>(bytes));
     case Kind::input: {
@@ -218,6 +229,8 @@ json::object result_of(const trajectory::Entry& entry, std::string_view bytes) {
     }
     case Kind::command:
       return to_json(Stepped<protocol::Finished>{decoded<protocol::Finished>(bytes), entry.index});
+    case Kind::verify:
+      return to_json(Stepped<Verified>{decoded<Verified>(bytes), entry.index});
     case Kind::start:
       return to_json(decoded<protocol::ProcessState>(bytes));
     case Kind::exit:
@@ -268,7 +281,7 @@ std::string name_of(Kind kind, std::string_view request) {
   constexpr std::string_view kNames[] = {
       "create", "command", "start",    "input",      "signal",   "resize", "kill",  "",
       "memo",   "model",   "snapshot", "checkpoint", "rollback", "fork",   "pause", "resume",
-      "stop",   "exit",    "console",  "screenshot", "keyboard", "mouse",  "audit"};
+      "stop",   "exit",    "console",  "screenshot", "keyboard", "mouse",  "audit", "verify"};
   static_assert(std::size(kNames) == static_cast<size_t>(kLastKind) + 1);
   if (kind != Kind::transfer) {
     return std::string(kind <= kLastKind ? kNames[static_cast<size_t>(kind)] : "");
@@ -299,6 +312,14 @@ Result<> append_entry(std::string_view sandbox_id, const trajectory::Entry& entr
 }
 
 std::string describe_request(Kind kind, std::string_view request) {
+  // This goes into an error, which a hosted program can provoke.
+  if (kind == Kind::verify) {
+    auto verify = decoded<VerifyRequest>(request);
+    for (PathText& file : verify.files) {
+      file.text = "sha256:" + sha256_hex(file.text);
+    }
+    return "verify " + verify_body(verify);
+  }
   return cat(name_of(kind, request), ' ', request_text(kind, request));
 }
 

@@ -3,7 +3,7 @@
 
 #include "api/v1/answers.h"
 #include "api/v1/create_body.h"
-#include "api/v1/program_body.h"
+#include "api/v1/verify_body.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -22,6 +22,8 @@ struct SubmissionBody : ProgramBody {
   double timeout_s = 86400;
   bool keep_sandbox = false;
   bool present = false;
+  VerifyBody verify;
+  bool has_verify = false;
 
   Inner inner(CreateBody& body) {
     return {&present, std::make_shared<Form>(without(body.form(), {"job", "key", "wait_s"}))};
@@ -41,6 +43,9 @@ struct SubmissionBody : ProgramBody {
         {"files", &files, "Text by path, written into the worker first.", {0, 16 * kMiB}},
         {"timeout_s", &timeout_s, "For the program. It stops while paused.", kTimeout},
         {"keep_sandbox", &keep_sandbox, "Leave the agent's sandbox alive at the end."},
+        {"verify",
+         Inner{&has_verify, std::make_shared<Form>(without(verify.form(), {"step", "wait_s"}))},
+         "Run on the agent's sandbox once the program has ended."},
     };
     return without(with(std::move(own)), {"step"});
   }
@@ -69,6 +74,11 @@ Result<Submission> translate(SubmissionBody& body) {
       return fail(Code::invalid_request, "a path in \"files\" may be ", kPath.most, " bytes long");
     }
     submission.files.push_back({path, std::move(text)});
+  }
+  if (body.has_verify) {
+    DSEC_TRY(verify, v1::translate(body.verify));
+    submission.has_verify = true;
+    submission.verify = std::move(verify);
   }
   return submission;
 }

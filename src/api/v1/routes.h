@@ -15,6 +15,7 @@ std::span<const Route> image_routes();
 std::span<const Route> store_routes();
 std::span<const Route> trajectory_routes();
 std::span<const Route> fork_routes();
+std::span<const Route> verify_routes();
 std::span<const Route> device_routes();
 std::span<const Route> job_routes();
 std::span<const Route> hosted_routes();
@@ -27,7 +28,7 @@ inline const std::vector<Route>& routes() {
     for (const auto group :
          {command_routes(), fncall_routes(), sandbox_routes(), process_routes(), file_routes(),
           trajectory_routes(), fork_routes(), device_routes(), job_routes(), hosted_routes(),
-          image_routes(), store_routes(), audit_routes()}) {
+          image_routes(), store_routes(), audit_routes(), verify_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

@@ -97,15 +97,19 @@ Result<Fd> Container::listen_inside(uint16_t port) const {
   return listen_on_loopback(std::move(made), port);
 }
 
-Result<Fd> Container::socket_inside(int family) const {
-  const auto network = open_at(host_.proc.get(), cat(pid, "/ns/net"), O_RDONLY);
+Result<Fd> Container::open_network() const {
+  auto network = open_at(host_.proc.get(), cat(pid, "/ns/net"), O_RDONLY);
   if (!alive()) {
     return fail(Code::sandbox_lost, "the sandbox's agent has ended");
   }
-  DSEC_CHECK(network.map([](const Fd&) {}));
+  return network;
+}
+
+Result<Fd> Container::socket_inside(int family) const {
+  DSEC_TRY(network, open_network());
   // A socket stays in the namespace where it was made, so the thread need not come back.
   Result<Fd> made;
-  std::jthread([&] { made = socket_in(network->get(), family); }).join();
+  std::jthread([&] { made = socket_in(network.get(), family); }).join();
   return made;
 }
 

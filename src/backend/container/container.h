@@ -50,6 +50,7 @@ class Container final : public Instance {
   void read_traces(Traces& traces) const override;
 
   std::string socket_path() const;
+  Result<Fd> open_network() const;
   // The folder in /proc of its first process but the agent.
   Result<Fd> open_work_process() const;
   bool is_starved() const { return host_.cgroups.is_starved(name); }

@@ -76,12 +76,16 @@ class ContainerBackend final : public Containers {
 
   Task<Result<std::shared_ptr<Instance>>> start_fitted(const InstanceSpec& spec,
                                                        const Fittings& fittings) override {
-    auto blank = fittings.drives_devices || !fittings.family.empty() ? std::nullopt : take_blank();
+    const auto* network_of = static_cast<const Container*>(spec.network_of.get());
+    const bool is_special =
+        fittings.drives_devices || !fittings.family.empty() || network_of != nullptr;
+    auto blank = is_special ? std::nullopt : take_blank();
     std::optional<Result<std::shared_ptr<Container>>> started;
     Event done;
     ++starting_;
     starters_.submit([&] {
-      auto ready = blank ? Result<Blank>(std::move(*blank)) : factory_->make_blank(fittings);
+      auto ready =
+          blank ? Result<Blank>(std::move(*blank)) : factory_->make_blank(fittings, network_of);
       started =
           ready ? factory_->activate(std::move(*ready), spec, fittings) : Failure(ready.error());
       post([&] { done.set(); });

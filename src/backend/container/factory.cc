@@ -1,6 +1,9 @@
 #include "backend/container/factory.h"
 
+#include <sched.h>
 #include <sys/stat.h>
+
+#include <thread>
 
 #include "backend/container/container_backend.h"
 #include "backend/container/project_quota.h"
@@ -36,10 +39,29 @@ Factory::Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilde
       id_base_(id_base),
       allotments_(kContainerSlots, cpus_of(0)) {}
 
-// Starts the launcher if there is none, or if the one there was has died.
 Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control, bool drives_devices) {
   const std::lock_guard lock(launcher_mutex_);
-  Fd& launcher = drives_devices ? device_launcher_ : launcher_;
+  return spawn_through(drives_devices ? device_launcher_ : launcher_, request, control,
+                       drives_devices);
+}
+
+// The filter forbids setns to a launcher too, so one is started in that network for this alone.
+Result<pid_t> Factory::spawn_beside(const Container& other, const protocol::Spawn& request,
+                                    int control) {
+  DSEC_TRY(network, other.open_network());
+  const auto enter_and_spawn = [&]() -> Result<pid_t> {
+    DSEC_SYS(setns(network.get(), CLONE_NEWNET), "enter the sandbox's network");
+    Fd launcher;
+    return spawn_through(launcher, request, control, false);
+  };
+  Result<pid_t> pid;
+  std::jthread([&] { pid = enter_and_spawn(); }).join();
+  return pid;
+}
+
+// Starts the launcher if there is none, or if the one there was has died.
+Result<pid_t> Factory::spawn_through(Fd& launcher, const protocol::Spawn& request, int control,
+                                     bool drives_devices) {
   const std::string packet = wire::encode(request);
   if (!launcher || !send_packet(launcher.get(), packet, {control})) {
     DSEC_TRY(filter, compile_seccomp_policy(drives_devices));
@@ -58,12 +80,14 @@ Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control, bool d
   return static_cast<pid_t>(spawned.pid);
 }
 
-Result<> Factory::fill_blank(Blank& blank, bool drives_devices) {
+Result<> Factory::fill_blank(Blank& blank, bool drives_devices, const Container* network_of) {
   Container& container = *blank.container;
   const protocol::Spawn request{own_id(container),
-                                id_base_ + (container.slot + 1) * protocol::kIdsPerSandbox};
+                                id_base_ + (container.slot + 1) * protocol::kIdsPerSandbox,
+                                network_of != nullptr};
   DSEC_TRY(sockets, make_packet_pair());
-  DSEC_TRY(pid, spawn(request, sockets.theirs.get(), drives_devices));
+  DSEC_TRY(pid, network_of != nullptr ? spawn_beside(*network_of, request, sockets.theirs.get())
+                                      : spawn(request, sockets.theirs.get(), drives_devices));
   sockets.theirs.reset();
   blank.control = std::move(sockets.ours);
   DSEC_TRY(start_time, start_time_of(host_.proc.get(), pid));
@@ -87,11 +111,11 @@ Result<> Factory::fill_blank(Blank& blank, bool drives_devices) {
   return protocol::receive_done(blank.control.get(), after(kPatience));
 }
 
-Result<Blank> Factory::make_blank(const Fittings& fittings) {
+Result<Blank> Factory::make_blank(const Fittings& fittings, const Container* network_of) {
   DSEC_TRY(slot, allotments_.take_slot());
   std::string name = cat(fittings.family, fittings.family.empty() ? "" : "-", random_hex(8));
   Blank blank{std::make_shared<Container>(host_, std::move(name), slot)};
-  if (auto filled = fill_blank(blank, fittings.drives_devices); !filled) {
+  if (auto filled = fill_blank(blank, fittings.drives_devices, network_of); !filled) {
     free(*blank.container);
     return Failure(std::move(filled.error()));
   }

@@ -25,7 +25,7 @@ class Factory {
   Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
           uint32_t id_base);
 
-  Result<Blank> make_blank(const Fittings& fittings = {});
+  Result<Blank> make_blank(const Fittings& fittings = {}, const Container* network_of = nullptr);
 
   // Call RootBuilder::tidy() afterwards, on the same thread.
   Result<std::shared_ptr<Container>> activate(Blank blank, const InstanceSpec& spec,
@@ -41,9 +41,12 @@ class Factory {
   // Its agent's uid and its quota's project. These take up the first range of ids.
   uint32_t own_id(const Container& container) const { return id_base_ + container.slot; }
 
-  Result<> fill_blank(Blank& blank, bool drives_devices);
+  Result<> fill_blank(Blank& blank, bool drives_devices, const Container* network_of);
   Result<> send_activation(Blank& blank, const InstanceSpec& spec, const Fittings& fittings);
   Result<pid_t> spawn(const protocol::Spawn& request, int control, bool drives_devices);
+  Result<pid_t> spawn_beside(const Container& other, const protocol::Spawn& request, int control);
+  Result<pid_t> spawn_through(Fd& launcher, const protocol::Spawn& request, int control,
+                              bool drives_devices);
 
   const Host& host_;
   AgentBinary agent_;

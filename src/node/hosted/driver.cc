@@ -4,6 +4,7 @@
 
 #include "base/crypto.h"
 #include "base/scope_exit.h"
+#include "node/verify/verifiers.h"
 
 namespace dsec {
 namespace {
@@ -82,7 +83,14 @@ Task<Result<>> Driver::check(const Submission& submission) {
   if (auto fits = parts_.admission.check_size(requested_bytes(submission)); !fits) {
     co_return fail_within(fits.error(), "the sandbox and the worker together");
   }
-  const std::array shapes{&submission.sandbox.shape, &submission.worker.shape};
+  Shape verifier = submission.sandbox.shape;
+  if (const VerifyRequest& verify = submission.verify; submission.has_verify) {
+    DSEC_CO_CHECK(check_verifiable(verifier, verify));
+    verifier.image = verify.base.empty() ? verifier.image : verify.base;
+    verifier.layers = verify.layers;
+  }
+  const std::array<const Shape*, 3> shapes{&submission.sandbox.shape, &submission.worker.shape,
+                                           &verifier};
   for (const Shape* shape : shapes) {
     std::vector<std::string> references = shape->layers;
     references.insert(references.begin(), shape->image);
@@ -114,6 +122,10 @@ Task<RolloutStatus> Driver::drive(RolloutPtr rollout) {
   if (rollout->worker) {
     co_await parts_.sandboxes.stop(rollout->worker, StopReason::deleted);
   }
+  // Only now that the program can see nothing more.
+  if (ran && submission->has_verify) {
+    ran = co_await grade(rollout->sandbox, submission->verify, status);
+  }
   if (rollout->sandbox && !(submission && submission->keep_sandbox)) {
     co_await parts_.sandboxes.stop(rollout->sandbox, StopReason::deleted);
   }
@@ -121,8 +133,13 @@ Task<RolloutStatus> Driver::drive(RolloutPtr rollout) {
     status = {status.sandbox_id, status.worker_id, true, protocol::failed(ran.error())};
   }
   const trajectory::Secrets secrets{api_key_, rollout->worker_key};
-  for (std::string* text : {&status.program.out, &status.program.err, &status.result}) {
+  protocol::Finished& tests = status.verified.finished;
+  for (std::string* text :
+       {&status.program.out, &status.program.err, &status.result, &tests.out, &tests.err}) {
     secrets.hide(*text);
+  }
+  for (PathText& file : status.verified.collected) {
+    secrets.hide(file.text);
   }
   co_return status;
 }
@@ -254,6 +271,20 @@ Task<Result<>> Driver::run(RolloutPtr rollout, Submission& submission, RolloutSt
   rollout->disturbance.note_pauses(worker->stood_still());
   const auto fault = fault_in(*rollout, status);
   co_return fault ? Failure(*fault) : was_read;
+}
+
+Task<Result<>> Driver::grade(SandboxPtr sandbox, const VerifyRequest& request,
+                             RolloutStatus& status) {
+  // A worker names its own steps, and must not be able to take this one first.
+  const Step step = step_named("verify " + sha256_hex(api_key_ + sandbox->record.id).substr(0, 16));
+  const std::function<Task<Result<>>()> verify = [&]() -> Task<Result<>> {
+    DSEC_CO_TRY(verified, co_await parts_.verifiers.verify(sandbox, request, step, after(10min)));
+    status.verify_index = verified.index;
+    status.verified = std::move(verified.value);
+    co_return ok();
+  };
+  const Busy busy(sandbox);
+  co_return co_await persist(sandbox, verify);
 }
 
 Task<Result<>> Driver::read_result(SandboxPtr worker, RolloutStatus& status) {

@@ -9,6 +9,8 @@
 
 namespace dsec {
 
+class Verifiers;
+
 class Driver {
  public:
   struct Parts {
@@ -20,6 +22,7 @@ class Driver {
     Transfers& transfers;
     Jobs& jobs;
     Admission& admission;
+    Verifiers& verifiers;
   };
   // Serves the worker on that listener, until what it gives is dropped.
   using OpenGateway = std::function<std::shared_ptr<void>(Fd, RolloutPtr)>;
@@ -40,6 +43,7 @@ class Driver {
   Task<Result<SandboxPtr>> create(RolloutPtr rollout, const Description& description,
                                   bool is_worker);
   Task<Result<>> run(RolloutPtr rollout, Submission& submission, RolloutStatus& status);
+  Task<Result<>> grade(SandboxPtr sandbox, const VerifyRequest& request, RolloutStatus& status);
   Task<Result<>> read_result(SandboxPtr worker, RolloutStatus& status);
 
   Parts parts_;

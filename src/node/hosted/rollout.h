@@ -4,6 +4,7 @@
 #include "agent/protocol/messages.h"
 #include "node/hosted/disturbance.h"
 #include "node/sandbox.h"
+#include "node/verify/request.h"
 
 namespace dsec {
 
@@ -21,7 +22,9 @@ struct Submission {
   protocol::Program program;
   uint64_t timeout_ms = 0;
   bool keep_sandbox = false;
-  DSEC_WIRE(sandbox, worker, files, program, timeout_ms, keep_sandbox)
+  bool has_verify = false;
+  VerifyRequest verify;
+  DSEC_WIRE(sandbox, worker, files, program, timeout_ms, keep_sandbox, has_verify, verify)
 };
 
 struct RolloutStatus {
@@ -32,7 +35,10 @@ struct RolloutStatus {
   protocol::Finished program;
   bool has_result = false;
   std::string result;
-  DSEC_WIRE(sandbox_id, worker_id, failed, error, program, has_result, result)
+  uint64_t verify_index = 0;  // Of its entry. Zero: there was none.
+  Verified verified;
+  DSEC_WIRE(sandbox_id, worker_id, failed, error, program, has_result, result, verify_index,
+            verified)
 };
 
 struct RolloutRecord {
