@@ -76,6 +76,22 @@ Summary of_program(const LogEntry& entry, const json::object& result, Length len
   return summary;
 }
 
+Summary of_verify(LogEntry entry, const json::object& result, Length length) {
+  std::string hidden;
+  for (const auto& file : object_at(entry.request, "files")) {
+    hidden += cat(std::string_view(file.key()), '\n');
+  }
+  entry.request.erase("files");
+  Summary summary = of_program(entry, result, length);
+  std::string dropped;
+  for (const std::string& path : texts_at(result, "dropped")) {
+    dropped += path + '\n';
+  }
+  summary.blocks +=
+      format_block("hidden", hidden, length) + format_block("dropped", dropped, length);
+  return summary;
+}
+
 Summary of_create(const json::object& request, const json::object& result, Length length) {
   const std::string parent = text_at(result, "forked_from");
   const std::string rest =
@@ -124,6 +140,9 @@ Summary summarise(const LogEntry& entry, Length length) {
   const std::string& kind = entry.kind;
   if (kind == "command" || kind == "start") {
     return of_program(entry, result, length);
+  }
+  if (kind == "verify") {
+    return of_verify(entry, result, length);
   }
   if (kind == "create") {
     return of_create(request, result, length);

@@ -9,6 +9,16 @@
 
 namespace dsec::cli {
 
+Result<Fd> make_temporary_file() {
+  const char* given = std::getenv("TMPDIR");
+  const std::string folder = given != nullptr && *given != '\0' ? given : "/tmp";
+  std::string path = folder + "/dsec-XXXXXX";
+  Fd file(mkostemp(path.data(), O_CLOEXEC));
+  DSEC_SYS(file.get(), "make a temporary file in ", folder, " (TMPDIR names another folder)");
+  unlink(path.c_str());
+  return file;
+}
+
 Result<> send_file(int file, const http::BodySink& sink) {
   std::vector<char> buffer(256 * kKiB);
   while (true) {

@@ -8,6 +8,9 @@ namespace dsec::cli {
 // As a file's name, standard input or output.
 constexpr std::string_view kStandardStream = "-";
 
+// In $TMPDIR, with no name.
+Result<Fd> make_temporary_file();
+
 Result<> send_file(int file, const http::BodySink& sink);
 
 // These take the answer that `api` has open. `name` is for messages.

@@ -75,6 +75,8 @@ std::vector<Command> sandbox_grammar(Arguments& to);
 std::vector<Command> rollout_grammar(Arguments& to);
 std::vector<Command> device_grammar(Arguments& to);
 std::vector<Command> fncall_grammar(Arguments& to);
+std::vector<Command> verify_grammar(Arguments& to);
+std::vector<Command> task_grammar(Arguments& to);
 std::vector<Command> image_grammar(Arguments& to);
 std::vector<Command> server_grammar(Arguments& to);
 

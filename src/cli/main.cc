@@ -58,8 +58,8 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "dsec " DSEC_VERSION);
     app_.require_subcommand(0, 1);
-    for (const auto grammar : {sandbox_grammar, fncall_grammar, rollout_grammar, device_grammar,
-                               image_grammar, server_grammar}) {
+    for (const auto grammar : {sandbox_grammar, fncall_grammar, rollout_grammar, verify_grammar,
+                               task_grammar, device_grammar, image_grammar, server_grammar}) {
       for (Command& command : grammar(arguments_)) {
         add_command(std::move(command));
       }
@@ -67,14 +67,15 @@ class CommandLine {
   }
 
   int run(std::vector<std::string> words) {
-    const bool runs_program =
-        !words.empty() && (words[0] == "run" || words[0] == "exec" || words[0] == "shell");
+    const bool runs_program = !words.empty() && (words[0] == "run" || words[0] == "exec" ||
+                                                 words[0] == "shell" || words[0] == "verify");
     // CLI11 never sees the program's own arguments, which it would take apart.
     const auto dashes = std::ranges::find(words, "--");
     if (runs_program && dashes != words.end()) {
       arguments_.process.argv.assign(dashes + 1, words.end());
       words.erase(dashes, words.end());
     }
+    const std::string verb = runs_program ? words[0] : "";
     const bool lacks_program =
         runs_program && words[0] != "shell" && arguments_.process.argv.empty();
     try {
@@ -89,7 +90,10 @@ class CommandLine {
       }
     }
     if (lacks_program) {
-      notify("put the command after \"--\": dsec run IMAGE -- COMMAND, dsec exec ID -- COMMAND");
+      notify(
+          verb == "verify"
+              ? "put the command after \"--\": dsec verify ID --keep PATH -- COMMAND"
+              : "put the command after \"--\": dsec run IMAGE -- COMMAND, dsec exec ID -- COMMAND");
       return kCouldNotRun;
     }
     const Command& command = commands_[chosen()];

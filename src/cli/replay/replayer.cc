@@ -32,6 +32,17 @@ bool seems_to_mask_a_key(const LogEntry& entry) {
   return to_text(entry.request).find(std::string(kShortestKey, '*')) != std::string::npos;
 }
 
+// The name may have passed to another snapshot since.
+json::object with_base_pinned(const LogEntry& verify) {
+  json::object body = verify.request;
+  const std::string base = text_at(body, "base");
+  const std::string digest = verify.result ? text_at(*verify.result, "base_digest") : "";
+  if (!base.empty() && !digest.empty() && base.find('@') == std::string::npos) {
+    body["base"] = cat(base, '@', digest);
+  }
+  return body;
+}
+
 std::string why_untrusted(const LogEntry& entry) {
   return entry.result ? cat("it ended with ", text_at(entry.error(), "code"))
                       : "it has no result in the log";
@@ -144,12 +155,21 @@ Result<Observation> Replayer::repeat(const LogEntry& entry) {
   if (reply.refusal || !entry.succeeded()) {
     return Observation{compare_errors(entry, reply.refusal)};
   }
-  return Observation{entry.kind == "command" ? compare_results(*entry.result, reply.answer) : ""};
+  // The base is then not of this replica, and what its set-up wrote may well differ.
+  if (entry.request.contains("base")) {
+    reply.answer["dropped"] = array_at(*entry.result, "dropped");
+  }
+  const bool has_output = entry.kind == "command" || entry.kind == "verify";
+  return Observation{has_output ? compare_results(*entry.result, reply.answer) : ""};
 }
 
 Result<Reply> Replayer::send(const LogEntry& entry) {
   if (entry.kind == "command") {
     return replica_.post({"commands"}, entry.request, patience_for(entry.request));
+  }
+  if (entry.kind == "verify") {
+    return replica_.post({"verify"}, with_base_pinned(entry),
+                         kImagePatience + patience_for(entry.request));
   }
   if (entry.kind == "start") {
     findings_.unwatched += entry.succeeded() ? 1 : 0;

@@ -2,25 +2,14 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
-
 #include "cli/display.h"
+#include "cli/file_stream.h"
 #include "os/file.h"
 
 namespace dsec::cli {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
-Result<Fd> make_temporary_file() {
-  const char* given = std::getenv("TMPDIR");
-  const std::string folder = given != nullptr && *given != '\0' ? given : "/tmp";
-  std::string path = folder + "/dsec-replay-XXXXXX";
-  Fd file(mkostemp(path.data(), O_CLOEXEC));
-  DSEC_SYS(file.get(), "make a temporary file in ", folder, " (TMPDIR names another folder)");
-  unlink(path.c_str());
-  return file;
-}
 
 }  // namespace
 

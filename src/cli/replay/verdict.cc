@@ -24,6 +24,19 @@ bool would_fail_again(const LogEntry& entry) {
          (code == Code::not_found && !entry.is_for_process());
 }
 
+// A verify's list of paths, or its files.
+std::string lines_of(const json::object& result, std::string_view field) {
+  std::string lines;
+  for (const std::string& path : texts_at(result, field)) {
+    lines += path + '\n';
+  }
+  const json::object& files = object_at(result, field);
+  for (const auto& file : files) {
+    lines += cat(std::string_view(file.key()), ":\n", text_at(files, file.key()), '\n');
+  }
+  return lines;
+}
+
 std::string describe_error(std::string_view code, std::string_view message) {
   return format_phrase(cat("error ", code, ": ", message), Length::cut);
 }
@@ -36,8 +49,9 @@ Result<Treatment> treatment_of(const LogEntry& entry) {
     return Treatment::skip;
   }
   const bool is_known = kind == "create" || kind == "command" || kind == "start" ||
-                        kind == "checkpoint" || kind == "rollback" || entry.is_for_process() ||
-                        entry.is_read() || entry.is_write() || entry.is_device_input();
+                        kind == "verify" || kind == "checkpoint" || kind == "rollback" ||
+                        entry.is_for_process() || entry.is_read() || entry.is_write() ||
+                        entry.is_device_input();
   if (!is_known) {
     return fail(Code::unsupported, "this dsec cannot replay an entry of the kind ", quote(kind),
                 "; upgrade it");
@@ -48,7 +62,8 @@ Result<Treatment> treatment_of(const LogEntry& entry) {
   if (text_at(entry.error(), "executed") == "no") {
     return would_fail_again(entry) ? Treatment::compare : Treatment::skip;
   }
-  if (entry.is_read() || kind == "exit") {
+  const bool is_sealed = kind == "verify" && !flag_at(entry.request, "join_network");
+  if (entry.is_read() || kind == "exit" || is_sealed) {
     return Treatment::skip;
   }
   return entry.is_write() ? Treatment::lost : Treatment::attempt;
@@ -81,6 +96,10 @@ Difference compare_results(const json::object& logged, const json::object& repla
   for (const std::string_view stream : {"stdout", "stderr"}) {
     const std::string diff = format_diff(bytes_at(logged, stream), bytes_at(replayed, stream));
     difference += diff.empty() ? "" : cat(stream, ":\n", diff);
+  }
+  for (const std::string_view field : {"dropped", "collected"}) {
+    const std::string diff = format_diff(lines_of(logged, field), lines_of(replayed, field));
+    difference += diff.empty() ? "" : cat(field, ":\n", diff);
   }
   return difference;
 }
