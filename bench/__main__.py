@@ -21,6 +21,7 @@ from . import (
     report,
     speed,
     states,
+    verify,
     vms,
 )
 from .setting import Scale
@@ -39,6 +40,7 @@ MEASURES = {
     "fast-forward": history.fast_forward,
     "pause": states.pause,
     "fork": states.fork,
+    "verify": verify.overhead,
     "preemption": preemption.preemption,
     "vm-create": vms.create,
     "vm-density": vms.density,
