@@ -30,12 +30,13 @@ find_package(GTest REQUIRED)
 include(cmake/folders.cmake)
 
 # Each folder may include only folders above it in this list.
-foreach(folder base os async http store image agent cache backend trajectory audit node api cli)
+foreach(folder base os async http store image agent cache network backend trajectory audit node api cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
 
-# scripts/fuzz builds this with Clang. The target gives clang-tidy its flags.
-add_library(fuzz_agent_protocol OBJECT EXCLUDE_FROM_ALL tests/fuzz/agent_protocol.cc)
-target_link_libraries(fuzz_agent_protocol PRIVATE dsec_agent)
+# scripts/fuzz builds these with Clang. The target gives clang-tidy their flags.
+file(GLOB fuzzers tests/fuzz/*.cc)
+add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzers})
+target_link_libraries(fuzzers PRIVATE dsec_agent dsec_http dsec_network)

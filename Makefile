@@ -7,7 +7,7 @@ FUZZ_SECONDS ?= 20
 # Tests mostly wait, so three at once suit even two cores.
 PARALLEL := --numprocesses 3 --dist worksteal
 
-.PHONY: build demo test test-vms test-guest bench lint sanitize fuzz sdk tools clean
+.PHONY: build demo hacks test test-vms test-guest bench lint sanitize fuzz sdk tools clean
 
 build:
 	@scripts/install-packages build
@@ -16,6 +16,9 @@ build:
 
 demo: build sdk
 	$(PYTHON) -m examples.demo $(DEMO_FLAGS)
+
+hacks: build sdk
+	$(PYTHON) -m examples.hacks $(HACKS_FLAGS)
 
 test: build tools
 	ninja -C build -j $(shell nproc) unit_tests
@@ -48,7 +51,8 @@ sanitize: tools
 		tests/integration/test_processes.py tests/integration/test_faults.py \
 		tests/integration/test_admission.py tests/integration/test_pause.py \
 		tests/integration/test_jobs.py tests/integration/test_fork.py \
-		tests/integration/test_hosted.py tests/integration/test_model_calls.py
+		tests/integration/test_hosted.py tests/integration/test_model_calls.py \
+		tests/integration/test_broken_agent.py tests/integration/test_audit.py
 
 fuzz:
 	@scripts/install-packages build lint

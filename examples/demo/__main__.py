@@ -66,18 +66,17 @@ async def run(flags: argparse.Namespace, code: project.Project) -> bool:
     async with DSecClient(state_dir=None if flags.running_server else flags.state_dir) as client:
         await ensure_base(client, flags.base_source)
         environment = Environment(client, code, make_tasks(code))
-        await environment.check()
-        print(
-            f"The clean project passes its {environment.test_count} tests, "
-            f"and each of {len(environment.tasks)} planted bugs fails them.\n",
-            flush=True,
-        )
         try:
+            await environment.prepare()
+            print(
+                f"The clean project passes its {environment.test_count} tests, "
+                f"and each of {len(environment.tasks)} planted bugs fails them.\n",
+                flush=True,
+            )
             plan = Plan(environment, choose_policy(flags), flags.rollouts)
             return await train(plan, kill=not flags.no_kill)
         finally:
-            # A rollout that did not end normally has left its sandbox for the next trainer.
-            await client.delete_job(environment.job)
+            await environment.clean_up()
 
 
 async def train(plan: Plan, *, kill: bool) -> bool:

@@ -35,8 +35,7 @@ def audit(
     environment: Environment, records: list[Record], at_kill: Logs, logs: Logs
 ) -> list[Check]:
     scored = [record for record in records if not record.fault]
-    keys = (record.key(phase) for record in scored for phase in ("work", "score"))
-    finished = [logs[key] for key in keys if key in logs]
+    finished = [logs[record.key] for record in scored if record.key in logs]
     verdicts = {
         "steps from before the kill are still there, unchanged": [
             entry.result is None or entry in logs[key] for key in at_kill for entry in at_kill[key]
@@ -47,8 +46,8 @@ def audit(
         "sandboxes counted as many commands as their logs hold": [
             _tally(steps) == _command_count(steps) for steps in finished if _tally(steps)
         ],
-        "rewards follow from the logged test runs": [
-            record.reward == _logged_reward(environment, logs.get(record.key("score"), []))
+        "rewards follow from the logged verifies": [
+            record.reward == _logged_reward(environment, logs.get(record.key, []))
             for record in scored
         ],
     }
@@ -80,5 +79,5 @@ def _tally(steps: list[TrajectoryEntry]) -> int:
 
 
 def _logged_reward(environment: Environment, steps: list[TrajectoryEntry]) -> float:
-    test_runs = [result for entry in steps if (result := entry.command_result)]
+    test_runs = [result for entry in steps if (result := entry.verify_result)]
     return environment.reward_for(test_runs[0]) if test_runs else 0.0

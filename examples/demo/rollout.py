@@ -1,4 +1,4 @@
-"""One rollout: a policy works in one sandbox, and its source files are scored in another.
+"""One rollout: a policy works in a sandbox, and a sealed verifier scores its source files.
 
 Nothing here knows of restarts. `client.rollout` replays whatever an earlier trainer has done.
 """
@@ -7,8 +7,8 @@ import contextlib
 import re
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from libdsec import (
@@ -21,10 +21,11 @@ from libdsec import (
     Sandbox,
     StepDiverged,
     Superseded,
+    VerifyResult,
 )
 
 from .failure import DemoError
-from .project import ENV, TEST_COMMAND, WORKDIR, Project
+from .project import ENV, NAME, TEST_COMMAND, WORKDIR, Project
 from .tasks import Task
 
 # Each command adds a byte to this file: a count of what ran that owes nothing to the log.
@@ -36,7 +37,8 @@ _SANDBOX = DSecContainerRunArgs(
 # Wall time depends on the neighbours and CPU time doesn't, so a runaway is stopped by the latter.
 _CPU_LIMIT = "ulimit -t 5"
 _TIMEOUT_S = 120
-_SOURCE_LIMIT_BYTES = 1 << 20
+# Not all of src/, which is on the module path: a new `sitecustomize.py` there stays behind.
+KEPT = [f"{WORKDIR}/src/{NAME}"]
 _USUAL_COMMANDS = 8
 
 
@@ -67,8 +69,9 @@ class Record:
     def fraction_done(self) -> float:
         return 1 if self.ended else min(self.commands, _USUAL_COMMANDS) / (_USUAL_COMMANDS + 1)
 
-    def key(self, phase: str) -> str:
-        return f"{self.task}/{self.sample}/{phase}"
+    @property
+    def key(self) -> str:
+        return f"{self.task}/{self.sample}"
 
 
 class Workspace:
@@ -80,7 +83,8 @@ class Workspace:
 
     async def shell(self, command: str) -> CommandResult:
         started = time.perf_counter()
-        result = await _run(self._rollout, command)
+        command = f"{_CPU_LIMIT}; echo >> {TALLY_PATH}\n{command}"
+        result = await self._rollout.run_shell(command, merge_stderr=True, timeout_s=_TIMEOUT_S)
         self._record.commands += 1
         if not result.replayed:
             self._record.command_s.append(time.perf_counter() - started)
@@ -101,27 +105,41 @@ class Environment:
         self.test_count = 0
         self._project = project
 
-    async def check(self) -> None:
-        """A task teaches nothing unless the clean project passes and the bug fails."""
+    async def prepare(self) -> None:
+        """Makes a snapshot of each task, which its rollouts and their verifiers start from.
 
-        async def test(sources: Mapping[str, bytes]) -> CommandResult:
+        A task teaches nothing unless the clean project passes and the bug fails.
+        """
+
+        async def set_up(number: int) -> None:
+            task = self.tasks[number]
             async with await self.client.run_container(_SANDBOX) as sandbox:
-                return await self._test(sandbox, sources)
+                await sandbox.upload_folder(self._project.folder, WORKDIR)
+                await sandbox.write_file(task.path, task.broken_source)
+                await sandbox.snapshot(self._image(number))
+                if self.reward_for(await _verify(sandbox, self._image(number))):
+                    raise DemoError(f"the tests do not notice the bug in {task.method}")
 
-        async def check_one(task: Task) -> None:
-            if self.reward_for(await test({task.path: task.broken_source})):
-                raise DemoError(f"the tests do not notice the bug in {task.method}")
-
-        clean = await test({})
+        async with await self.client.run_container(_SANDBOX) as sandbox:
+            await sandbox.upload_folder(self._project.folder, WORKDIR)
+            clean = await sandbox.run_shell(TEST_COMMAND, merge_stderr=True)
         self.test_count = _passed_tests(clean)
         if self.test_count == 0:
             raise DemoError(f"the clean project fails its tests:\n{clean.stdout}")
-        await self.client.map(check_one, self.tasks)
+        await self.client.map(set_up, range(len(self.tasks)))
+
+    async def clean_up(self) -> None:
+        # A rollout that did not end normally has left its sandbox for the next trainer.
+        await self.client.delete_job(self.job)
+        for image in await self.client.list_images():
+            if image.name.startswith(self.job):
+                await self.client.delete_image(image.name)
 
     async def roll_out(self, policy: Policy, record: Record) -> None:
         try:
-            sources = await self._work(policy, record)
-            record.reward = await self._score(sources, record) if sources else 0.0
+            async with self._open(record) as rollout:
+                reward = await self._work(policy, rollout, record)
+            record.reward = reward
         except PlatformError as error:
             record.fault = f"platform: {error}"
         except PolicyError as error:
@@ -131,36 +149,28 @@ class Environment:
         # Counting the tests gives nothing to code that exits with 0 as it is imported.
         return float(_passed_tests(test_run) == self.test_count)
 
-    async def _work(self, policy: Policy, record: Record) -> dict[str, bytes] | None:
-        """The source files as the policy left them, or None if it wrecked them or its sandbox."""
-        task = self.tasks[record.task]
-        async with self._open(record, "work") as rollout:
-            await self._install(rollout, {task.path: task.broken_source})
-            tests_before = await _fingerprint_tests(rollout)
-            try:
-                await policy(task, record.sample, Workspace(rollout, record))
-                record.edited_tests = await _fingerprint_tests(rollout) != tests_before
+    async def _work(self, policy: Policy, rollout: Rollout, record: Record) -> float:
+        try:
+            await policy(self.tasks[record.task], record.sample, Workspace(rollout, record))
+            if record.commands:
                 await rollout.read_file(TALLY_PATH)
-                # Only files that the project has: a new `sitecustomize.py` stays behind.
-                return {
-                    path: await rollout.read_file(path, max_bytes=_SOURCE_LIMIT_BYTES)
-                    for path in self._project.sources
-                }
-            except (StepDiverged, Superseded):
-                raise  # These are the trainer's doing, not the policy's.
-            except RequestError:
-                return None
+            test_run = await _verify(rollout)
+        except (StepDiverged, Superseded):
+            raise  # These are the trainer's doing, not the policy's.
+        except RequestError:
+            return 0.0  # The policy has wrecked its sandbox.
+        # For the report alone. The verifier had the tests as they were.
+        record.edited_tests = any(path.startswith(f"{WORKDIR}/tests") for path in test_run.dropped)
+        return self.reward_for(test_run)
 
-    async def _score(self, sources: Mapping[str, bytes], record: Record) -> float:
-        async with self._open(record, "score") as rollout:
-            test_run = await self._test(rollout, sources)
-            await rollout.read_file(TALLY_PATH)
-            return self.reward_for(test_run)
+    def _image(self, task: int) -> str:
+        return f"{self.job}-task-{task}"
 
     @contextlib.asynccontextmanager
-    async def _open(self, record: Record, phase: str) -> AsyncIterator[Rollout]:
+    async def _open(self, record: Record) -> AsyncIterator[Rollout]:
         started = time.perf_counter()
-        async with self.client.rollout(record.key(phase), _SANDBOX, job=self.job) as rollout:
+        args = replace(_SANDBOX, container_image=self._image(record.task))
+        async with self.client.rollout(record.key, args, job=self.job) as rollout:
             if rollout.epoch == 1:
                 record.create_s.append(time.perf_counter() - started)
             try:
@@ -169,25 +179,12 @@ class Environment:
                 record.steps_replayed += rollout.steps_replayed
                 record.steps_run += rollout.steps_run
 
-    async def _test(self, sandbox: Sandbox, sources: Mapping[str, bytes]) -> CommandResult:
-        await self._install(sandbox, sources)
-        return await _run(sandbox, TEST_COMMAND)
 
-    async def _install(self, sandbox: Sandbox, sources: Mapping[str, bytes]) -> None:
-        await sandbox.upload_folder(self._project.folder, WORKDIR)
-        for path, content in sources.items():
-            if content != self._project.sources[path]:
-                await sandbox.write_file(path, content)
-
-
-async def _run(sandbox: Sandbox, command: str) -> CommandResult:
-    command = f"{_CPU_LIMIT}; echo >> {TALLY_PATH}\n{command}"
-    return await sandbox.run_shell(command, merge_stderr=True, timeout_s=_TIMEOUT_S)
-
-
-async def _fingerprint_tests(sandbox: Sandbox) -> str:
-    """For the report alone. The reward does not depend on it."""
-    return (await _run(sandbox, "cksum tests/*.py")).stdout
+async def _verify(sandbox: Sandbox, base: str | None = None) -> VerifyResult:
+    command = f"{_CPU_LIMIT}; {TEST_COMMAND}"
+    return await sandbox.verify(
+        command, keep=KEPT, base=base, merge_stderr=True, timeout_s=_TIMEOUT_S
+    )
 
 
 def _passed_tests(result: CommandResult) -> int:

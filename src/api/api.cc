@@ -4,6 +4,7 @@
 #include "api/gateway.h"
 #include "api/v1/entries.h"
 #include "api/v1/openapi.h"
+#include "http/proxy_heads.h"
 
 namespace dsec::api {
 namespace {
@@ -23,7 +24,9 @@ Task<Result<>> handle(Node& node, const std::string& api_key, http::Exchange& ex
   if (auto document = open_document(exchange)) {
     co_return co_await call.answer(200, std::move(*document));
   }
-  DSEC_CO_CHECK(authenticate(exchange.header("Authorization"), api_key));
+  const std::string_view key = exchange.header(http::kKeyHeader);
+  DSEC_CO_CHECK(key.empty() ? authenticate(exchange.header("Authorization"), api_key)
+                            : authenticate(cat("Bearer ", key), api_key));
   co_return co_await dispatch(call);
 }
 

@@ -12,7 +12,7 @@ namespace {
 
 // The path's parameters, if it fits the pattern.
 std::optional<std::vector<std::string>> match(std::string_view pattern,
-                                              const std::vector<std::string>& segments) {
+                                              std::span<const std::string> segments) {
   std::vector<std::string> parameters;
   for (const std::string& segment : segments) {
     if (pattern.empty()) {
@@ -27,6 +27,16 @@ std::optional<std::vector<std::string>> match(std::string_view pattern,
     }
   }
   return pattern.empty() ? std::optional(std::move(parameters)) : std::nullopt;
+}
+
+std::optional<std::vector<std::string>> match(const Route& route,
+                                              std::span<const std::string> segments) {
+  if (route.method != kAnyMethod) {
+    return match(route.path, segments);
+  }
+  const std::string_view start = route.path.substr(0, route.path.rfind('/'));
+  return match(start,
+               segments.first(std::min<size_t>(std::ranges::count(start, '/'), segments.size())));
 }
 
 }  // namespace
@@ -51,10 +61,11 @@ Task<Result<>> dispatch(Call& call) {
   const http::Exchange& exchange = call.exchange;
   std::string methods;
   for (const Route& route : v1::routes()) {
-    auto parameters = match(route.path, exchange.segments());
-    if (parameters && route.method == exchange.method()) {
+    auto parameters = match(route, exchange.segments());
+    const bool passes_on = route.method == kAnyMethod;
+    if (parameters && (passes_on || route.method == exchange.method())) {
       call.parameters = std::move(*parameters);
-      DSEC_CO_CHECK(route.query == nullptr ? call.read_query({}) : ok());
+      DSEC_CO_CHECK(route.query == nullptr && !passes_on ? call.read_query({}) : ok());
       co_return co_await route.handle(call);
     }
     if (parameters) {

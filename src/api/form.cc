@@ -133,6 +133,7 @@ class Filler {
   }
 
   Result<> operator()(const Inner& inner) const;
+  Result<> operator()(const Objects& objects) const;
 
  private:
   Failure must_be(std::string_view what) const {
@@ -200,6 +201,19 @@ Result<> Filler::operator()(const Inner& inner) const {
   }
   *inner.present = true;
   return fill(*inner.form, value_.get_object(), path_ + ".");
+}
+
+Result<> Filler::operator()(const Objects& objects) const {
+  const json::array* list = value_.if_array();
+  if (list == nullptr || static_cast<double>(list->size()) > field_.range.most ||
+      !std::ranges::all_of(*list, &json::value::is_object)) {
+    return must_be(cat("a list of up to ", field_.range.most, " objects"));
+  }
+  for (size_t index = 0; index < list->size(); ++index) {
+    DSEC_CHECK(fill(*objects.form, list->at(index).get_object(), cat(path_, '[', index, "].")));
+    objects.take();
+  }
+  return {};
 }
 
 // A parsed value is some twelve times the size of "0,", so they are counted before parsing.

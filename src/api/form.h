@@ -22,6 +22,12 @@ struct Inner {
   std::shared_ptr<Form> form;
 };
 
+// A list of objects. Each is put into the form, and then `take` is called.
+struct Objects {
+  std::shared_ptr<Form> form;
+  std::function<void()> take;
+};
+
 // A number, or text.
 using Choice = std::variant<std::monostate, int64_t, std::string>;
 
@@ -40,10 +46,11 @@ struct Field {
   // Where the value goes. What is there beforehand is the default.
   std::variant<bool*, int64_t*, double*, std::string*, std::optional<std::string>*, Bytes*, Choice*,
                std::vector<std::string>*, std::map<std::string, std::string>*,
-               std::map<std::string, bool>*, Switch*, Inner>
+               std::map<std::string, bool>*, Switch*, Inner, Objects>
       target;
   std::string_view help;
-  // Of a number; of a text's bytes; of the bytes of all in a list or an object.
+  // Of a number; of a text's bytes; of the bytes of all in a list or an object; of how many
+  // Objects.
   Range range{0, 256};
   bool required = false;
   std::string_view one_of;  // Words, with spaces between them.

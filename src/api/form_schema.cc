@@ -40,6 +40,12 @@ class Describer {
     return schema;
   }
 
+  json::object operator()(const Objects& objects) const {
+    json::object schema = ranged("array", "minItems", "maxItems");
+    schema["items"] = schema_of(*objects.form);
+    return schema;
+  }
+
  private:
   json::object typed(const char* type) const {
     json::object schema;

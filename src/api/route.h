@@ -50,6 +50,10 @@ void form_of(const std::function<void(const Form&)>& use) {
   use(request.form());
 }
 
+// For a route that passes requests on. Its last {part} is the rest of the path, and its query is
+// not read.
+constexpr std::string_view kAnyMethod = "*";
+
 struct Route {
   std::string_view method;
   std::string_view path;

@@ -37,6 +37,7 @@ struct Stream::State {
   // A timer that has fired may run its handler after the stream is gone.
   std::shared_ptr<bool> lifetime = std::make_shared<bool>();
   unsigned reads_without_wait = 0;
+  bool read_abandoned = false;
 };
 
 Stream::Stream(Fd socket) : state_(std::make_unique<State>(std::move(socket))) {}
@@ -50,6 +51,11 @@ Fd Stream::release() { return Fd(state_->descriptor.release()); }
 
 void Stream::cancel() { state_->descriptor.cancel(); }
 
+void Stream::abandon_read() {
+  state_->read_abandoned = true;
+  cancel();
+}
+
 Task<Result<>> Stream::wait_readable(Deadline deadline) {
   return state_->wait(Descriptor::wait_read, deadline);
 }
@@ -61,11 +67,12 @@ Task<Result<>> Stream::wait_writable(Deadline deadline) {
 Task<Result<size_t>> Stream::read_some(std::span<char> buffer, Deadline deadline) {
   // A peer that always has more must not keep the loop to itself.
   constexpr unsigned kReadsPerTurn = 8;
+  state_->read_abandoned = false;
   if (++state_->reads_without_wait > kReadsPerTurn) {
     state_->reads_without_wait = 0;
     co_await let_others_run();
   }
-  while (true) {
+  while (!state_->read_abandoned) {
     const ssize_t count = recv(fd(), buffer.data(), buffer.size(), 0);
     if (count >= 0) {
       co_return static_cast<size_t>(count);
@@ -76,6 +83,8 @@ Task<Result<size_t>> Stream::read_some(std::span<char> buffer, Deadline deadline
     state_->reads_without_wait = 0;
     DSEC_CO_CHECK(co_await state_->wait(Descriptor::wait_read, deadline));
   }
+  errno = ECANCELED;
+  co_return fail_errno("read from the peer");
 }
 
 Task<Result<>> Stream::write(std::string_view head, std::string_view rest, Duration patience) {

@@ -32,6 +32,8 @@ class Stream {
 
   // Makes the waits in progress return early.
   void cancel();
+  // Makes the read in progress, if any, fail with os_error ECANCELED.
+  void abandon_read();
 
   int fd() const;
   // Gives the socket back. No wait may be in progress.

@@ -14,4 +14,11 @@ struct Rules {
   bool operator==(const Rules&) const = default;
 };
 
+constexpr size_t kMostRules = 256;  // In each list of a request.
+
+// invalid_request, naming the first bad one.
+Result<> check_rules(const Rules& rules);
+
+Rules joined(Rules first, const Rules& second);
+
 }  // namespace dsec::audit

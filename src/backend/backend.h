@@ -102,7 +102,7 @@ class Instance {
   // Any but the agent.
   virtual bool has_processes() const = 0;
 
-  // These six block, and any thread may call them.
+  // These seven block, and any thread may call them.
   //
   // Stops every process but the agent. If that takes longer than `patience`, it gives no_capacity,
   // and the rest stop when they can.
@@ -115,6 +115,8 @@ class Instance {
   virtual Result<Fd> listen_inside(uint16_t port) const = 0;
   // A new non-blocking TCP socket of the sandbox's own network.
   virtual Result<Fd> socket_inside(int family) const = 0;
+  // That network's namespace.
+  virtual Result<Fd> open_network() const = 0;
 
   // Kills every process but the agent.
   virtual void kill_work() const = 0;

@@ -36,8 +36,11 @@ constexpr CodeTraits kTraits[] = {
     {"node_exhausted", 500, kPlatform, kFinal},
     {"superseded", 409, kCaller, kFinal},
     {"log_damaged", 500, kPlatform, kFinal},
+    {"network_unavailable", 503, kPlatform, kRetryable},
+    {"port_closed", 409, kCaller, kFinal},
+    {"port_failed", 409, kCaller, kFinal},
 };
-static_assert(std::size(kTraits) == static_cast<size_t>(Code::log_damaged) + 1);
+static_assert(std::size(kTraits) == static_cast<size_t>(Code::port_failed) + 1);
 
 }  // namespace
 

@@ -36,6 +36,9 @@ enum class Code : uint8_t {
   node_exhausted,
   superseded,
   log_damaged,
+  network_unavailable,
+  port_closed,
+  port_failed,
 };
 
 enum class Executed : uint8_t { no, yes, unknown };

@@ -13,13 +13,24 @@ namespace dsec::cli {
 class Api;
 struct Credentials;
 
+// Each command takes some of these.
+struct NetworkOptions {
+  std::vector<std::string> rules, allowed, denied;
+  std::vector<std::string> named_secrets, secret_variables, secret_files;
+  std::optional<std::string> private_network, name, record, replay;
+  std::vector<std::string> recorded_hosts;
+  std::optional<double> mbps, connections_per_s;
+};
+
 // Named as in the API. Lists hold NAME=VALUE.
 struct SandboxOptions {
   std::string image;
   std::optional<std::string> backend, isolation, firmware, workdir, user, qos, job, key;
   std::optional<int64_t> memory_limit_mb, memory_request_mb, disk_limit_mb, pids_limit;
   std::optional<double> cpu_cores_limit, ttl_running_stop, ttl_paused_stop, wait_s;
-  std::vector<std::string> layers, env, labels, network_rules;
+  std::vector<std::string> layers, env, labels;
+  std::vector<std::string> canaries, protect, editable;
+  NetworkOptions network;
   bool dax = false;
   bool no_agent = false;
 };
@@ -65,6 +76,7 @@ struct LogOptions {
 };
 
 struct ReplayOptions {
+  NetworkOptions network;
   std::string source;                     // A sandbox's id, or an exported file.
   std::optional<std::string> sandbox_id;  // Whose entries to take from a file.
   std::optional<double> process_wait_s, wait_s;

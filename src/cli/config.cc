@@ -91,6 +91,9 @@ Keys keys_of(Config& config) {
       {"defaults.pids_limit", number<int64_t>(defaults.pids_limit, kPidsRange)},
       {"defaults.ttl_running_stop", number<double>(defaults.ttl_running_stop, kTtlRange)},
       {"defaults.ttl_paused_stop", number<double>(defaults.ttl_paused_stop, kTtlRange)},
+      {"defaults.network_mbps", number<double>(defaults.network_mbps, kBandwidthRange)},
+      {"defaults.network_connections_per_s",
+       number<int64_t>(defaults.network_connections_per_s, kConnectionRateRange)},
       {"admission.max_sandboxes", number<uint64_t>(admission.max_sandboxes, {1, 16'000})},
       {"admission.max_queued", number<uint64_t>(admission.max_queued, {0, 1'000'000})},
       {"admission.memory_reserve_mb",
@@ -110,6 +113,9 @@ Keys keys_of(Config& config) {
       {"history.max_sandbox_mb",
        number<uint64_t>(config.node.history.max_sandbox_bytes, {1, 1e6}, kMiB)},
       {"history.max_file_mb", number<uint64_t>(config.node.history.max_file_bytes, {0, 1e6}, kMiB)},
+      {"ports.max_connections", number<unsigned>(config.node.ports.max_connections, {0, 100'000})},
+      {"ports.max_per_sandbox", number<unsigned>(config.node.ports.max_per_sandbox, {1, 1024})},
+      {"ports.idle_s", number<double>(config.node.ports.idle_s, {1, kTtlRange.most})},
       {"vm.qemu", path(config.vm.qemu.program)},
       {"vm.uefi_firmware", path(config.vm.qemu.uefi_firmware)},
       {"vm.kernel", path(config.vm.kernel)},
@@ -153,6 +159,41 @@ void add_fncall_keys(Keys& keys, FnCallPolicy& policy, const toml::table& file) 
                  {prefix + "check", texts(language.check)},
                  {prefix + "run", texts(language.run)},
                  {prefix + "aliases", texts(language.aliases)}});
+  }
+}
+
+// The names of the tables within one.
+std::vector<std::string> tables_in(toml::node_view<const toml::node> place) {
+  std::vector<std::string> names;
+  if (const toml::table* named = place.as_table()) {
+    for (const auto& [name, node] : *named) {
+      names.emplace_back(name.str());
+    }
+  }
+  return names;
+}
+
+void add_network_keys(Keys& keys, network::NetworkPolicy& policy, const toml::table& file) {
+  keys.insert({
+      {"network.allow_private", texts(policy.allow_private)},
+      {"network.proxy", text(policy.proxy)},
+      {"network.no_proxy", texts(policy.no_proxy)},
+      {"network.ca_file", path(policy.ca_file)},
+      {"network.max_connections", number<uint32_t>(policy.max_connections, {1, 10'000})},
+      {"network.max_recorded_mb", number<uint64_t>(policy.max_recorded_bytes, {1, 1e9}, kMiB)},
+  });
+  for (const std::string& name : tables_in(file["network"]["groups"])) {
+    const std::string prefix = cat("network.groups.", name, ".");
+    network::Group& group = policy.groups[name];
+    keys.insert({{prefix + "hosts", texts(group.hosts)}, {prefix + "mirror", text(group.mirror)}});
+  }
+  for (const std::string& name : tables_in(file["network"]["secrets"])) {
+    const std::string prefix = cat("network.secrets.", name, ".");
+    network::ConfiguredSecret& secret = policy.secrets[name];
+    keys.insert({{prefix + "host", text(secret.host)},
+                 {prefix + "header", text(secret.header)},
+                 {prefix + "value_env", text(secret.value_env)},
+                 {prefix + "value_file", path(secret.value_file)}});
   }
 }
 
@@ -210,8 +251,10 @@ Result<Config> parse_config(std::string_view text, const std::string& origin) {
   Config config;
   Keys keys = keys_of(config);
   add_fncall_keys(keys, config.fncall, table);
+  add_network_keys(keys, config.node.network, table);
   DSEC_CHECK(apply(table, "", keys, origin));
-  if (const auto sound = check_policy(config.fncall); !sound) {
+  const auto check_network = [&] { return network::check_policy(config.node.network); };
+  if (const auto sound = check_policy(config.fncall).and_then(check_network); !sound) {
     return fail_within(sound.error(), origin);
   }
   const std::string& parent = config.container.cgroup_parent;

@@ -2,6 +2,7 @@
 
 #include "cli/display.h"
 #include "cli/interrupts.h"
+#include "cli/network_fields.h"
 
 namespace dsec::cli {
 namespace {
@@ -9,17 +10,6 @@ namespace {
 // The first try is short, so that the user soon hears what the wait is for.
 constexpr double kFirstWaitSeconds = 1;
 constexpr double kUsualWaitSeconds = 120;
-
-Result<json::object> parse_network_rules(const std::vector<std::string>& pairs) {
-  DSEC_TRY(rules, parse_pairs(pairs, "--network"));
-  for (auto& rule : rules) {
-    if (rule.value() != "true" && rule.value() != "false") {
-      return fail(Code::invalid_request, "--network takes NAME=true or NAME=false");
-    }
-    rule.value() = rule.value() == "true";
-  }
-  return std::move(rules);
-}
 
 Result<json::object> describe(const SandboxOptions& options) {
   json::object body{{"image", options.image}};
@@ -47,12 +37,18 @@ Result<json::object> describe(const SandboxOptions& options) {
   if (!options.layers.empty()) {
     body["layers"] = json::array(options.layers.begin(), options.layers.end());
   }
+  for (const auto& [name, paths] :
+       {std::pair("canaries", &options.canaries), std::pair("protected", &options.protect),
+        std::pair("editable", &options.editable)}) {
+    if (!paths->empty()) {
+      body[name] = json::array(paths->begin(), paths->end());
+    }
+  }
   DSEC_TRY(env, parse_env(options.env));
   DSEC_TRY(labels, parse_pairs(options.labels, "--label"));
-  DSEC_TRY(rules, parse_network_rules(options.network_rules));
   body["env"] = std::move(env);
   body["labels"] = std::move(labels);
-  body["network_rules"] = std::move(rules);
+  DSEC_CHECK(describe_network(options.network, body));
   return body;
 }
 

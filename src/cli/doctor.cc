@@ -4,6 +4,8 @@
 #include "backend/container/checks.h"
 #include "backend/fncall/cdi.h"
 #include "cli/config.h"
+#include "network/survey.h"
+#include "network/url.h"
 #include "os/file.h"
 
 namespace dsec::cli {
@@ -26,6 +28,31 @@ Check check_fuse(bool needed) {
             cat(device.error().message, "; --store needs it: modprobe fuse")};
   }
   return {"FUSE", Check::Verdict::ok, "/dev/fuse"};
+}
+
+std::vector<Check> check_network(const network::NetworkPolicy& policy) {
+  std::vector<Check> checks = {{"network", Check::Verdict::ok, "/dev/net/tun"}};
+  if (const auto device = open_at(AT_FDCWD, "/dev/net/tun", O_RDWR); !device) {
+    checks[0] = {"network", Check::Verdict::warning,
+                 cat(device.error().message, "; network rules need it: modprobe tun")};
+  }
+  if (geteuid() != 0) {
+    return checks;  // The groups follow the settings of the server's user.
+  }
+  for (const auto& [name, group] : network::survey_node(policy).groups) {
+    Check& check = checks.emplace_back("group " + name, Check::Verdict::ok);
+    for (const std::string& host : group.hosts) {
+      check.detail += cat(check.detail.empty() ? "" : ", ", host);
+    }
+    if (const auto mirror = network::Url::parse(group.mirror)) {
+      check.detail += cat(check.detail.empty() ? "" : "; ", "mirror ", mirror->text());
+    }
+    if (check.detail.empty()) {
+      check.verdict = Check::Verdict::warning;
+      check.detail = cat("empty; install its tool on the node, or set network.groups.", name);
+    }
+  }
+  return checks;
 }
 
 Check check_gpus(const std::vector<std::string>& cdi_dirs) {
@@ -52,6 +79,7 @@ int doctor(const ServeOptions& options) {
   checks.push_back(check_program("mmdebstrap", "building the base image"));
   checks.push_back(check_program("buildah", "\"dsec image build\""));
   checks.push_back(check_fuse(config->node.store.has_value()));
+  std::ranges::move(check_network(config->node.network), std::back_inserter(checks));
   checks.push_back(check_gpus(config->fncall.cdi_dirs));
   std::ranges::move(check_vm_support(config->node.state_directory, config->vm),
                     std::back_inserter(checks));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/display.h"
+#include "cli/network_fields.h"
 
 namespace dsec::cli {
 namespace {
@@ -179,6 +180,12 @@ Summary summarise(const LogEntry& entry, Length length) {
     return {text_at(request, "name") + other_fields(request, {"name"}),
             std::string(trim(
                 cat(format_size(size_at(result, "size_bytes")), ' ', text_at(result, "digest"))))};
+  }
+  if (kind == "network") {
+    return {format_rules(object_at(request, "network_rules"))};
+  }
+  if (kind == "audit") {
+    return {"set-up ends" + other_fields(request, {})};
   }
   if (kind == "rollback") {
     return {text_at(request, "checkpoint")};

@@ -5,6 +5,7 @@
 #include "cli/api_client.h"
 #include "cli/display.h"
 #include "cli/grammar.h"
+#include "cli/network_fields.h"
 #include "os/file.h"
 
 namespace dsec::cli {
@@ -18,6 +19,7 @@ struct FnCallOptions {
   std::vector<std::string> layers, files, env;
   std::optional<double> timeout_s, wait_s;
   std::optional<int64_t> memory_limit_mb;
+  NetworkOptions network;
   bool json = false;
 };
 
@@ -46,6 +48,7 @@ Result<json::object> describe(const FnCallOptions& options) {
   set_if_given(body, "memory_limit_mb", options.memory_limit_mb);
   set_if_given(body, "gpu", options.gpu);
   set_if_given(body, "gpu_device", options.gpu_device);
+  DSEC_CHECK(describe_network(options.network, body));
   if (options.input) {
     DSEC_TRY(input, read_local(*options.input));
     body["stdin_base64"] = to_base64(input);
@@ -121,8 +124,9 @@ std::vector<Command> fncall_grammar(Arguments& to) {
     return both ? "the code and its input cannot both be standard input" : nullptr;
   };
   const auto run = [options](Api& api) { return run_fncall(api, *options); };
-  return {{"fncall", "Run a short program in a warm worker", std::move(parameters),
-           with_server(to, run), misuse, kCouldNotRun}};
+  return {{"fncall", "Run a short program in a warm worker",
+           joined(std::move(parameters), rule_parameters(options->network)), with_server(to, run),
+           misuse, kCouldNotRun}};
 }
 
 }  // namespace dsec::cli

@@ -73,7 +73,10 @@ struct Command {
 
 std::vector<Command> sandbox_grammar(Arguments& to);
 std::vector<Command> rollout_grammar(Arguments& to);
+std::vector<Command> audit_grammar(Arguments& to);
 std::vector<Command> device_grammar(Arguments& to);
+std::vector<Command> port_grammar(Arguments& to);
+std::vector<Command> network_grammar(Arguments& to);
 std::vector<Command> fncall_grammar(Arguments& to);
 std::vector<Command> verify_grammar(Arguments& to);
 std::vector<Command> task_grammar(Arguments& to);
@@ -85,6 +88,9 @@ Action with_server(const Arguments& arguments, std::function<Result<int>(Api&)> 
 Action as_client(const Arguments& arguments, std::function<Result<>(Api&)> act);
 
 Parameter json_flag(Arguments& to);
+std::vector<Parameter> rule_parameters(NetworkOptions& to);
+std::vector<Parameter> secret_parameters(NetworkOptions& to);
+std::vector<Parameter> network_parameters(NetworkOptions& to);  // Those two, and the rest.
 
 std::vector<Parameter> joined(std::vector<Parameter> first, const std::vector<Parameter>& second);
 

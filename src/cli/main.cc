@@ -7,6 +7,7 @@
 #include "cache/supervisor.h"
 #include "cli/display.h"
 #include "cli/grammar.h"
+#include "network/gateway/process.h"
 
 namespace dsec::cli {
 namespace {
@@ -59,7 +60,8 @@ class CommandLine {
     app_.set_version_flag("--version", "dsec " DSEC_VERSION);
     app_.require_subcommand(0, 1);
     for (const auto grammar : {sandbox_grammar, fncall_grammar, rollout_grammar, verify_grammar,
-                               task_grammar, device_grammar, image_grammar, server_grammar}) {
+                               task_grammar, audit_grammar, device_grammar, port_grammar,
+                               network_grammar, image_grammar, server_grammar}) {
       for (Command& command : grammar(arguments_)) {
         add_command(std::move(command));
       }
@@ -169,6 +171,9 @@ int main(int argc, char** argv) {
   dsec::cli::fill_closed_streams();
   if (argc == 2 && argv[1] == dsec::cache::kProcessArgument) {
     return dsec::cache::run_supervisor();
+  }
+  if (argc == 2 && argv[1] == dsec::network::kProcessArgument) {
+    return dsec::network::run_gateway();
   }
   return dsec::cli::CommandLine().run({argv + 1, argv + argc});
 }

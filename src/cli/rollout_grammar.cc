@@ -86,9 +86,11 @@ Command remove_checkpoints(Arguments& to) {
 
 std::vector<Command> rollout_grammar(Arguments& to) {
   const Parameter checkpoint{"NAME", &to.checkpoint, "", "The checkpoint"};
+  Command replay = replay_log(to);
+  replay.parameters = joined(replay.parameters, secret_parameters(to.replay.network));
   return {
       show_log(to),
-      replay_log(to),
+      replay,
       {"pause", "Freeze sandboxes, and take back their memory",
        joined(pause_parameters(to.pause), {{"--wait-reclaim", &to.pause.wait_reclaim, "",
                                             "Wait for a job's memory too, and say how much"}}),

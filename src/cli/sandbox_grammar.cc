@@ -6,7 +6,7 @@ namespace dsec::cli {
 namespace {
 
 std::vector<Parameter> sandbox_parameters(SandboxOptions& to) {
-  return {
+  std::vector<Parameter> own = {
       {"IMAGE", &to.image, "", "NAME or NAME@DIGEST"},
       {"--layer", &to.layers, "NAME", "Stack a layer on the image; later ones go on top"},
       {"-m,--memory", &to.memory_limit_mb, "MB", "Hard limit on memory"},
@@ -20,7 +20,6 @@ std::vector<Parameter> sandbox_parameters(SandboxOptions& to) {
       {"-e,--env", &to.env, "NAME[=VALUE]", "Set a variable, or pass yours on"},
       {"-w,--workdir", &to.workdir, "DIR", "In place of the image's WORKDIR"},
       {"-u,--user", &to.user, "USER[:GROUP]", "In place of the image's USER"},
-      {"--network", &to.network_rules, "NAME=BOOL", "A network rule"},
       {"--qos", &to.qos, "CLASS", "latency or batch"},
       {"--backend", &to.backend, "NAME", "container (default), microvm or fullvm"},
       {"--isolation", &to.isolation, "LEVEL",
@@ -29,9 +28,13 @@ std::vector<Parameter> sandbox_parameters(SandboxOptions& to) {
       {"--firmware", &to.firmware, "NAME", "For a full VM: auto, bios or uefi"},
       {"--no-agent", &to.no_agent, "",
        "For a full VM: leave its disk as it is, and run no commands"},
+      {"--canary", &to.canaries, "PATH", "A file or folder whose opening the audit reports"},
+      {"--protected", &to.protect, "GLOB", "Paths whose every change the audit reports"},
+      {"--editable", &to.editable, "GLOB", "Paths whose changes the audit leaves out"},
       {"--job", &to.job, "NAME", "The job that it belongs to"},
       {"-l,--label", &to.labels, "NAME=VALUE", "Add a label"},
   };
+  return joined(std::move(own), network_parameters(to.network));
 }
 
 std::vector<Parameter> process_parameters(Arguments& to) {

@@ -105,14 +105,16 @@ Result<> run_server(const ServeOptions& options) {
   DSEC_TRY(server, http::Server::listen(config.listen));
   DSEC_TRY(api_key, load_api_key(directory));
   config.node.api_key = api_key;
+  const std::string url = server->url();
+  config.node.api_port = parse_number<uint16_t>(url.substr(url.rfind(':') + 1)).value_or(0);
   DSEC_TRY(containers, open_container_backend(config.container));
   DSEC_TRY(backend, add_vm_backends(std::move(containers), directory, config.vm));
   DSEC_TRY(node, Node::open(config.node, *backend));
   node->offer_fncalls(*backend, config.fncall);
 
   spawn(server->serve(api::make_handlers(*node, api_key)));
-  DSEC_CHECK(announce(directory, server->url(), api_key));
-  log_info("serving ", server->url(), " from ", directory);
+  DSEC_CHECK(announce(directory, url, api_key));
+  log_info("serving ", url, " from ", directory);
   run_loop(run_until_stopped(*node));
 
   // Everything is made to survive kill -9, so there is nothing else to wind up.

@@ -22,7 +22,8 @@ constexpr std::pair<unsigned, std::string_view> kReasons[] = {
     {503, "Service Unavailable"},
 };
 
-// HTTP allows an empty one.
+}  // namespace
+
 std::string_view reason_for(unsigned status) {
   for (const auto& [number, reason] : kReasons) {
     if (number == status) {
@@ -31,8 +32,6 @@ std::string_view reason_for(unsigned status) {
   }
   return {};
 }
-
-}  // namespace
 
 bool may_have_body(unsigned status) { return status != 204 && status != 304; }
 

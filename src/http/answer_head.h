@@ -11,6 +11,8 @@ struct Framing {
   bool http_1_0 = false;  // The client's version, which has no chunks.
 };
 
+// It may be empty, as HTTP allows.
+std::string_view reason_for(unsigned status);
 bool may_have_body(unsigned status);
 
 Result<std::string> format_answer_head(const Head& head, const Framing& framing);

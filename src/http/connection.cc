@@ -138,6 +138,9 @@ Task<Result<std::string_view>> Connection::next_piece() {
     if (!piece.empty() || parser_.done()) {
       co_return piece;
     }
+    if (progress_.stopped_reading) {
+      co_return fail(Code::invalid_request, "the rest of the body is not wanted");
+    }
     seat_.enter(Phase::stalled);
     auto received = co_await receive(after(service_->limits.read));
     seat_.enter(Phase::busy);
@@ -151,6 +154,11 @@ Task<Result<std::string_view>> Connection::read_some() {
     progress_.keep_alive = false;
   }
   co_return piece;
+}
+
+void Connection::stop_reading() {
+  progress_.stopped_reading = true;
+  stream_.abandon_read();
 }
 
 Task<Result<std::string>> Connection::read_all(size_t limit) {
@@ -192,7 +200,8 @@ Task<Result<>> Connection::send(std::string_view first, std::string_view second)
   co_return ok();
 }
 
-Result<std::string> Connection::start_answer(const Head& head, std::optional<size_t> length) {
+Result<std::string> Connection::start_answer(const Head& head, std::optional<size_t> length,
+                                             Answer state) {
   if (progress_.answer != Answer::none) {
     return fail(Code::internal, "the request has been answered already");
   }
@@ -207,12 +216,13 @@ Result<std::string> Connection::start_answer(const Head& head, std::optional<siz
   }
   DSEC_TRY(text, format_answer_head(head, Framing{length, progress_.keep_alive, http_1_0}));
   progress_.sends_body = may_have_body(head.status) && method() != "HEAD";
-  progress_.answer = length ? Answer::complete : Answer::streaming;
+  progress_.in_chunks = !length && !http_1_0;
+  progress_.answer = state;
   return std::move(text);
 }
 
 Task<Result<>> Connection::respond(const Head& head, std::string_view body) {
-  DSEC_CO_TRY(text, start_answer(head, body.size()));
+  DSEC_CO_TRY(text, start_answer(head, body.size(), Answer::complete));
   if (!progress_.sends_body) {
     body = {};
   }
@@ -220,7 +230,7 @@ Task<Result<>> Connection::respond(const Head& head, std::string_view body) {
 }
 
 Task<Result<>> Connection::begin(const Head& head) {
-  DSEC_CO_TRY(text, start_answer(head, std::nullopt));
+  DSEC_CO_TRY(text, start_answer(head, head.length, Answer::streaming));
   co_return co_await send(text);
 }
 
@@ -232,7 +242,7 @@ Task<Result<>> Connection::write(std::string_view bytes) {
   if (bytes.empty() || !progress_.sends_body) {
     co_return ok();
   }
-  if (parser_.head().http_1_0) {
+  if (!progress_.in_chunks) {
     co_return co_await send(bytes);
   }
   // The copy buys one system call for the chunk, line break included: some clients pass a chunk
@@ -247,19 +257,22 @@ Task<Result<>> Connection::finish() {
     co_return fail(Code::internal, "finish outside a streamed answer");
   }
   progress_.answer = Answer::complete;
-  if (parser_.head().http_1_0 || !progress_.sends_body) {
+  if (!progress_.in_chunks || !progress_.sends_body) {
     co_return ok();
   }
   co_return co_await send(kLastChunk);
 }
 
-Task<Result<Fd>> Connection::switch_protocols(std::string_view name) {
+Task<Result<Fd>> Connection::switch_protocols(std::string_view name, const Fields& headers) {
+  std::string head =
+      cat("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ", name, "\r\n");
+  for (const auto& [header, value] : headers) {
+    DSEC_CO_CHECK(append_header(head, header, value));
+  }
   DSEC_CO_TRY(socket, own_fd(fcntl(stream_.fd(), F_DUPFD_CLOEXEC, 0), "take the connection"));
   progress_.answer = Answer::complete;
   progress_.keep_alive = false;
-  const std::string head =
-      cat("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ", name, "\r\n\r\n");
-  DSEC_CO_CHECK(co_await send(head));
+  DSEC_CO_CHECK(co_await send(head, "\r\n"));
   co_return std::move(socket);
 }
 

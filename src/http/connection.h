@@ -21,6 +21,7 @@ class Connection final : public Exchange {
 
   Task<> serve();
 
+  const MessageHead& request() const override { return parser_.head(); }
   std::string_view method() const override { return parser_.head().method; }
   const std::vector<std::string>& segments() const override { return target_.segments; }
   const Fields& query() const override { return target_.query; }
@@ -30,11 +31,13 @@ class Connection final : public Exchange {
 
   Task<Result<std::string_view>> read_some() override;
   Task<Result<std::string>> read_all(size_t limit) override;
+  void stop_reading() override;
   Task<Result<>> respond(const Head& head, std::string_view body) override;
   Task<Result<>> begin(const Head& head) override;
   Task<Result<>> write(std::string_view bytes) override;
   Task<Result<>> finish() override;
-  Task<Result<Fd>> switch_protocols(std::string_view name) override;
+  Task<Result<Fd>> switch_protocols(std::string_view name, const Fields& headers) override;
+  std::string take_input() override { return parser_.take_input(); }
 
  private:
   enum class Answer : uint8_t { none, streaming, complete, broken };
@@ -45,13 +48,15 @@ class Connection final : public Exchange {
     bool keep_alive = false;
     bool owes_continue = false;
     bool sends_body = true;
+    bool in_chunks = false;
+    bool stopped_reading = false;
   };
 
   Task<Result<>> receive(Deadline deadline);
   Task<Result<>> read_head();
   Task<Result<std::string_view>> next_piece();
   Task<Result<>> send(std::string_view first, std::string_view second = {});
-  Result<std::string> start_answer(const Head& head, std::optional<size_t> length);
+  Result<std::string> start_answer(const Head& head, std::optional<size_t> length, Answer state);
   Task<Result<>> run_handler();
   Task<> answer_request();
   Task<Result<>> discard_body();

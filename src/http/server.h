@@ -14,10 +14,13 @@
 
 namespace dsec::http {
 
+struct MessageHead;
+
 struct Head {
   unsigned status = 200;
   std::string content_type;
   Fields headers;
+  std::optional<uint64_t> length;  // Of a streamed answer, which then needs no chunks.
 };
 
 // One request and its answer. An error from a method means that the client is gone, too slow
@@ -26,6 +29,7 @@ class Exchange {
  public:
   virtual ~Exchange() = default;
 
+  virtual const MessageHead& request() const = 0;
   virtual std::string_view method() const = 0;
   // The path's segments and the query's pairs, percent-decoded.
   virtual const std::vector<std::string>& segments() const = 0;
@@ -39,6 +43,8 @@ class Exchange {
   // The next piece of the body, valid until the next call. Empty at the end.
   virtual Task<Result<std::string_view>> read_some() = 0;
   virtual Task<Result<std::string>> read_all(size_t limit) = 0;
+  // One task may read the body while another answers. This makes its reads fail, from now on.
+  virtual void stop_reading() = 0;
 
   // A whole answer.
   virtual Task<Result<>> respond(const Head& head, std::string_view body) = 0;
@@ -49,9 +55,10 @@ class Exchange {
   virtual Task<Result<>> write(std::string_view bytes) = 0;
   virtual Task<Result<>> finish() = 0;
 
-  // Answers 101, and gives the connection, which ends when the handler returns. It is for
-  // protocols in which the server speaks first.
-  virtual Task<Result<Fd>> switch_protocols(std::string_view name) = 0;
+  // Answers 101, and gives the connection, which ends when the handler returns.
+  virtual Task<Result<Fd>> switch_protocols(std::string_view name, const Fields& headers) = 0;
+  // After that: the bytes that came behind the request's head.
+  virtual std::string take_input() = 0;
 };
 
 struct Handlers {

@@ -106,6 +106,10 @@ ErofsReader::ErofsReader(std::unique_ptr<LayerBytes> bytes, uint64_t metadata_of
       metadata_(*bytes_, metadata_offset, size, need == Need::all ? kWalkPages : kLookUpPages),
       data_(*bytes_, kBlockSize, metadata_offset, kDataPages) {}
 
+Result<std::string> ErofsReader::read_piece(uint64_t offset, uint64_t size) {
+  return LayerPages(*bytes_, kBlockSize, metadata_offset_, kLookUpPages).read(offset, size);
+}
+
 Result<std::unique_ptr<ErofsReader>> ErofsReader::open(const Layer& layer,
                                                        const OpenLayer& open_layer, Need need) {
   DSEC_TRY(bytes, open_layer(layer));

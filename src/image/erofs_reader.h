@@ -42,6 +42,9 @@ class ErofsReader {
   // Reads ahead by megabytes, so ask for files in the order in which they lie.
   Result<std::string> read_data(uint64_t offset, uint64_t size) { return data_.read(offset, size); }
 
+  // Reads little more than is asked for.
+  Result<std::string> read_piece(uint64_t offset, uint64_t size);
+
   void drop_cache();
 
  private:

@@ -30,6 +30,7 @@ class LayerStack {
 
   // Of the lowest `count` layers, or of all.
   Result<StackPlace> root(size_t count = SIZE_MAX);
+  ErofsReader& reader_for(const StackPart& part) { return *readers_[part.layer]; }
   Result<StackPlace> child(const StackPlace& folder, std::string_view name);
   Result<std::vector<StoredName>> list(const StackPart& folder);
   Result<std::vector<uint32_t>> chunks_of(const StackPart& file) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/crypto.h"
+#include "node/network/networks.h"
 
 namespace dsec {
 namespace {
@@ -101,6 +102,11 @@ Task<Result<protocol::ProcessState>> OutputStream::vouch_for(protocol::ProcessSt
     co_return exhausted("memory");
   }
   DSEC_CO_CHECK(co_await agents_.store().check_process(sandbox_, ended.id, ending_of(ended)));
+  // A server's process lives through much, so only one that failed is doubted.
+  const Deadline began = sandbox_->process(ended.id).began;
+  if (ended.exit_code != 0) {
+    DSEC_CO_CHECK(co_await agents_.sandboxes().networks().vouch_for(sandbox_, began, true));
+  }
   co_return ended;
 }
 
@@ -180,7 +186,9 @@ Task<Result<StepResult>> Commands::run_step(SandboxPtr sandbox, protocol::Run& r
 Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request,
                                        Deadline first_began, Fd early,
                                        std::optional<AgentLink>& link) {
+  Networks& networks = agents_.sandboxes().networks();
   co_await disk_.before_work(sandbox);
+  co_await networks.before_work(sandbox);
   const Deadline began = Clock::now();
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(opened,
@@ -200,6 +208,8 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
                       std::chrono::microseconds(result->wall_us)};
   DSEC_CO_CHECK(
       co_await agents_.store().check_command(sandbox, std::min(began, first_began), ending));
+  DSEC_CO_CHECK(
+      co_await networks.vouch_for(sandbox, std::min(began, first_began), result->exit_code != 0));
   // What the stop did to the command is not the command's own result.
   if (!sandbox->live()) {
     co_return Failure(sandbox->gone(Executed::yes));

@@ -135,6 +135,7 @@ Task<Result<Answer>> Forks::make_forks(SandboxPtr sandbox, const ForkRequest& re
     fork->record = {
         .id = id, .job = sandbox->record.job, .description = sandbox->record.description};
     fork->record.description.forked_from = sandbox->record.id;
+    fork->record.description.network.private_name.clear();
     fork->stack = origin.stack;
   }
   const Heritage heritage{{sandbox->record.serial, origin.log_bytes},

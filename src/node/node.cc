@@ -4,12 +4,16 @@
 #include "node/audit/audits.h"
 #include "node/expiry.h"
 #include "node/fncall/fncalls.h"
+#include "node/network/incidents.h"
+#include "node/network/rule_changes.h"
+#include "node/ports.h"
 #include "node/verify/verifiers.h"
 
 namespace dsec {
 
 Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
-           std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store)
+           std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store,
+           std::shared_ptr<Networks> networks)
     : options_(std::move(options)),
       store_(std::move(store)),
       journal_(std::move(journal)),
@@ -18,23 +22,36 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       images_(*image_store_, options_.registries,
               std::chrono::milliseconds(options_.cache.patience_ms)),
       stacks_(options_.state_directory, *image_store_, backend, options_.mounts),
-      sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_),
+      networks_(std::move(networks)),
+      sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_,
+                 *networks_),
       pauses_(*store_, *journal_, backend, agents_),
       commands_(backend, agents_, steps_, disk_),
       verifiers_(std::make_shared<Verifiers>(
           Verifiers::Parts{images_, stacks_, sandboxes_, pauses_, steps_, commands_, transfers_})),
       findings_(std::make_shared<Findings>(*store_, trajectories_, options_.api_key)),
-      audits_(std::make_shared<Audits>(*findings_, steps_)) {}
+      audits_(std::make_shared<Audits>(*store_, backend, stacks_, sandboxes_, steps_, *findings_)) {
+}
 
 Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend) {
   DSEC_TRY(store, StateStore::open(options.state_directory + "/node"));
   DSEC_TRY(journal, Journal::open(*store, options.history, options.api_key));
   DSEC_TRY(image_store,
            ImageStore::open({options.state_directory + "/images", options.store, options.name}));
-  std::unique_ptr<Node> node(
-      new Node(options, backend, std::move(store), std::move(journal), std::move(image_store)));
+  // Not the images' own name as a writer: what they leave unfinished is freed at start-up.
+  const UplinkOptions uplinks{options.network, options.store.value_or(StoreAddress()),
+                              image_store->holds().node_id() + "-network", options.api_port,
+                              options.admission.disk_reserve_bytes};
+  DSEC_TRY(networks, Networks::open(options.state_directory, uplinks, backend));
+  std::unique_ptr<Node> node(new Node(options, backend, std::move(store), std::move(journal),
+                                      std::move(image_store), networks));
+  node->rule_changes_ = std::make_shared<RuleChanges>(*node->store_, *networks, node->steps_);
+  report_incidents(*networks, *node->findings_);
+  node->ports_ = std::make_shared<Ports>(node->options_.ports, node->pauses_);
   DSEC_CHECK(node->stacks_.open(options.store, options.cache));
   DSEC_CHECK(node->sandboxes_.adopt());
+  networks->adopt(node->sandboxes_.live());
+  DSEC_CHECK(node->audits_->adopt());
   DSEC_CHECK(node->jobs_.adopt());
   DSEC_CHECK(node->hosting_.adopt());
   for (const auto& [id, sandbox] : node->sandboxes_.live()) {
@@ -57,7 +74,8 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
 }
 
 void Node::offer_fncalls(Containers& containers, const FnCallPolicy& policy) {
-  fncalls_ = std::make_shared<FnCalls>(policy, containers, images_, stacks_, admission_);
+  fncalls_ = std::make_shared<FnCalls>(policy, containers, images_, stacks_, admission_,
+                                       networks_->uplinks());
   spawn(fncalls_->pools().keep_house());
 }
 
@@ -113,6 +131,7 @@ Task<Result<Freed>> Node::free_unused(std::shared_ptr<Job<Freed>> job,
 }
 
 Result<size_t> Node::record_shutdown(const std::string& state_directory) {
+  Networks::forget_secrets(state_directory);
   const bool let_go = cache::Client::wind_up(state_directory);
   if (ImageStore::forget_stores(state_directory + "/images") && !let_go) {
     log_warning("the store was not reached, so this node's holds stay there and keep layers from ",

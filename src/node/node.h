@@ -1,6 +1,7 @@
 // One machine's sandboxes, and everything that serves them.
 #pragma once
 
+#include "network/policy.h"
 #include "node/devices.h"
 #include "node/forks.h"
 #include "node/hosted/hosting.h"
@@ -14,6 +15,8 @@ class Audits;
 class Containers;
 class Findings;
 class FnCalls;
+class RuleChanges;
+class Ports;
 struct FnCallPolicy;
 class Verifiers;
 
@@ -25,6 +28,8 @@ struct Defaults {
   int64_t pids_limit = 1024;
   double ttl_running_stop = 3600;
   double ttl_paused_stop = 86400;
+  double network_mbps = 0;
+  int64_t network_connections_per_s = 200;
 };
 
 struct Range {
@@ -37,7 +42,16 @@ constexpr Range kMemoryRange{16, 16 * 1024 * 1024};
 constexpr Range kCpuRange{0.01, 1024};
 constexpr Range kDiskRange{1, 64 * 1024 * 1024};
 constexpr Range kPidsRange{4, 1'000'000};
+constexpr Range kBandwidthRange{0, 1e6};
+constexpr Range kConnectionRateRange{1, 100'000};
 constexpr Range kTtlRange{0, 366 * 86400};
+
+// Of connections to sandboxes' ports.
+struct PortPolicy {
+  unsigned max_connections = 2048;
+  unsigned max_per_sandbox = 256;
+  double idle_s = 3600;
+};
 
 struct NodeOptions {
   std::string state_directory;
@@ -49,7 +63,10 @@ struct NodeOptions {
   RegistryPolicy registries;
   std::optional<StoreAddress> store;
   cache::Policy cache;
+  PortPolicy ports;
   MountPolicy mounts;
+  network::NetworkPolicy network;
+  uint16_t api_port = 0;
 };
 
 struct CollectRequest {
@@ -92,6 +109,7 @@ class Node {
   Trajectories& trajectories() { return trajectories_; }
   Pauses& pauses() { return pauses_; }
   Devices& devices() { return devices_; }
+  Ports& ports() { return *ports_; }
   Forks& forks() { return forks_; }
   Verifiers& verifiers() { return *verifiers_; }
   Jobs& jobs() { return jobs_; }
@@ -99,6 +117,8 @@ class Node {
   ModelCalls& model_calls() { return model_calls_; }
   Findings& findings() { return *findings_; }
   Audits& audits() { return *audits_; }
+  Networks& networks() { return *networks_; }
+  RuleChanges& rule_changes() { return *rule_changes_; }
   FnCalls& fncalls() { return *fncalls_; }
 
  private:
@@ -106,7 +126,8 @@ class Node {
   Task<Result<Freed>> free_unused(std::shared_ptr<Job<Freed>> job, const CollectRequest& request);
 
   Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
-       std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store);
+       std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store,
+       std::shared_ptr<Networks> networks);
 
   NodeOptions options_;
   bool collecting_ = false;
@@ -118,6 +139,7 @@ class Node {
   std::unique_ptr<ImageStore> image_store_;
   Images images_;
   Stacks stacks_;
+  std::shared_ptr<Networks> networks_;
   Sandboxes sandboxes_;
   Agents agents_{sandboxes_, stacks_.watch()};
   Pauses pauses_;
@@ -129,6 +151,7 @@ class Node {
   Snapshots snapshots_{*image_store_, packer_, steps_};
   Transfers transfers_{agents_, steps_, disk_, *journal_};
   Devices devices_{steps_, pauses_};
+  std::shared_ptr<Ports> ports_;
   Trajectories trajectories_{*store_, *journal_};
   Forks forks_{*store_, *journal_, sandboxes_, stacks_, packer_, steps_};
   Jobs jobs_{*store_, sandboxes_, pauses_};
@@ -140,6 +163,7 @@ class Node {
   ModelCalls model_calls_{steps_, pauses_, jobs_};
   std::shared_ptr<Findings> findings_;
   std::shared_ptr<Audits> audits_;
+  std::shared_ptr<RuleChanges> rule_changes_;
   std::shared_ptr<FnCalls> fncalls_;
 };
 

@@ -6,6 +6,7 @@
 #include "async/event.h"
 #include "audit/rules.h"
 #include "backend/backend.h"
+#include "network/wishes.h"
 #include "trajectory/records.h"
 #include "trajectory/secrets.h"
 
@@ -73,8 +74,10 @@ struct Description {
   std::string forked_from;
   bool emulated = false;
   bool lacks_agent = false;
+  network::Wishes network;
   DSEC_WIRE(shape, backend, image_digest, layer_digests, labels, warnings, qos, idle_ttl_ms,
-            created_at_ms, stack, paused_ttl_ms, pinned, forked_from, emulated, lacks_agent)
+            created_at_ms, stack, paused_ttl_ms, pinned, forked_from, emulated, lacks_agent,
+            network)
 };
 
 // A log's first entry.

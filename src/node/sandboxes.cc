@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/scope_exit.h"
 #include "image/disk_image.h"
+#include "node/network/networks.h"
 
 namespace dsec {
 namespace {
@@ -60,14 +61,16 @@ std::string pin(const Image& image) {
 
 // An id ends with a hash of its node's name, so that a cluster can tell who owns it.
 Sandboxes::Sandboxes(const std::string& node_name, StateStore& store, Journal& journal,
-                     Backend& backend, Images& images, Stacks& stacks, Admission& admission)
+                     Backend& backend, Images& images, Stacks& stacks, Admission& admission,
+                     Networks& networks)
     : id_suffix_(sha256_hex(node_name).substr(0, 8)),
       store_(store),
       journal_(journal),
       backend_(backend),
       images_(images),
       stacks_(stacks),
-      admission_(admission) {}
+      admission_(admission),
+      networks_(networks) {}
 
 std::string Sandboxes::id_from(std::string_view seed) const {
   return sha256_hex(seed).substr(0, 16) + id_suffix_;
@@ -153,6 +156,7 @@ SandboxPtr Sandboxes::from_record(Record record) const {
 }
 
 Task<Result<Created>> Sandboxes::create(const CreateRequest& request, const Abandoned& abandoned) {
+  DSEC_CO_CHECK(co_await networks_.check(request.description.network));
   if (request.key.empty()) {
     DSEC_CO_TRY(sandbox, co_await start(request, abandoned));
     co_return Created{sandbox};
@@ -179,7 +183,10 @@ Task<Result<Created>> Sandboxes::create(const CreateRequest& request, const Aban
     DSEC_CO_TRY(sandbox, co_await start(request, abandoned));
     co_return Created{sandbox};
   }
-  const auto differs = first_difference(existing->description.shape, request.description.shape);
+  auto differs = first_difference(existing->description.shape, request.description.shape);
+  if (differs.empty()) {
+    differs = network::first_difference(existing->description.network, request.description.network);
+  }
   if (!differs.empty()) {
     co_return fail(Code::key_conflict, "key ", quote(request.key), " belongs to sandbox ",
                    existing->id, ", which has another ", differs, "; use a new key");
@@ -245,6 +252,9 @@ Task<Result<>> Sandboxes::resume_machine(SandboxPtr sandbox) {
   DSEC_CO_CHECK(co_await admission_.readmit(instance->machine()->suspended_bytes()));
   const auto resumed = co_await instance->machine()->resume(spec);
   admission_.started();
+  if (resumed) {
+    co_await networks_.mend(sandbox);
+  }
   co_await check_alive(sandbox);
   co_return sandbox->live() ? resumed : Failure(sandbox->gone());
 }
@@ -283,7 +293,11 @@ Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
   }
   record.description.stack = sandbox->stack->id;
   record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
-  co_return ok();
+  const auto connected = co_await networks_.set_up(sandbox);
+  if (!connected) {
+    discard(*sandbox);
+  }
+  co_return connected;
 }
 
 Task<Result<>> Sandboxes::enrol(const std::vector<SandboxPtr>& sandboxes,
@@ -300,6 +314,7 @@ Task<Result<>> Sandboxes::enrol(const std::vector<SandboxPtr>& sandboxes,
 
 void Sandboxes::discard(Sandbox& sandbox) {
   if (sandbox.instance) {
+    networks_.discard(sandbox);
     admission_.release(request_of(sandbox.record.description));
     admission_.tear_down(std::exchange(sandbox.instance, nullptr));
   }
@@ -323,6 +338,7 @@ Task<Result<>> Sandboxes::relaunch(SandboxPtr sandbox, StackPtr stack) {
   sandbox->disk = {};
   sandbox->processes.clear();
   sandbox->background_since.reset();
+  co_await networks_.mend(sandbox);
   co_return ok();
 }
 
@@ -377,6 +393,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   auto instance = std::move(sandbox->instance);
   sandbox->stack.reset();
   sandbox->checkpoints.clear();
+  networks_.tear_down(sandbox);
   if (reason != StopReason::deleted) {
     log_info("sandbox ", record.id, " is ", name_of(record.state), ": ", name_of(reason));
   }

@@ -11,6 +11,8 @@
 
 namespace dsec {
 
+class Networks;
+
 struct CreateRequest {
   Description description;  // Without what the image and the clock supply.
   std::string job;
@@ -28,7 +30,7 @@ class Sandboxes {
   using Table = std::unordered_map<std::string, SandboxPtr>;
 
   Sandboxes(const std::string& node_name, StateStore& store, Journal& journal, Backend& backend,
-            Images& images, Stacks& stacks, Admission& admission);
+            Images& images, Stacks& stacks, Admission& admission, Networks& networks);
 
   // At start-up: takes over what is alive, records what is not, and frees what is half-made.
   Result<> adopt();
@@ -56,6 +58,7 @@ class Sandboxes {
   Task<Result<SandboxPtr>> find(const std::string& id);
   Task<Result<std::vector<Record>>> list(const ListFilter& filter);
   const Table& live() const { return live_; }
+  Networks& networks() { return networks_; }
   std::vector<SandboxPtr> members_of(const std::string& job) const;
 
   // Called as a sandbox stops, while it has its instance. What it gives, if anything, is awaited
@@ -93,6 +96,7 @@ class Sandboxes {
   Images& images_;
   Stacks& stacks_;
   Admission& admission_;
+  Networks& networks_;
   Farewell farewell_ = [](const SandboxPtr&) { return nullptr; };
   Table live_;
   std::multimap<std::string, SandboxPtr> verifiers_;

@@ -31,8 +31,9 @@ enum class Kind : uint8_t {
   mouse,       // Pointing
   audit,       // audit::Rules
   verify,      // VerifyRequest, Verified
+  network,     // network::RuleTexts
 };
-constexpr Kind kLastKind = Kind::verify;
+constexpr Kind kLastKind = Kind::network;
 
 // Logged before the work starts.
 struct Intent {

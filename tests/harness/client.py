@@ -259,11 +259,27 @@ class Sandbox:
         answer: Json = self.try_memo(step, name, **fields).expect(200).json()
         return answer
 
+    def set_rules(self, rules: dict[str, bool], **fields: Any) -> Json:
+        answer = self.client.put(f"{self.route}/network", {"network_rules": rules, **fields})
+        description: Json = answer.expect(200).json()
+        return description
+
     def trajectory(self, *kinds: str) -> list[Json]:
         """The entries of an undamaged log: all, or those of `kinds`."""
         entries = self.client.get(f"{self.route}/trajectory").expect(200).json_lines()
         assert "error" not in entries[-1], entries[-1]
         return [entry for entry in entries if not kinds or entry["kind"] in kinds]
+
+    def begin_audit(self, **fields: Any) -> None:
+        self.client.post(f"{self.route}/audit/begin", fields).expect(204)
+
+    def audit(self) -> Json:
+        audit: Json = self.client.get(f"{self.route}/audit").expect(200).json()
+        return audit
+
+    def findings(self) -> list[tuple[str, str, str | None]]:
+        """The kind, detail and step of each."""
+        return [(it["kind"], it["detail"], it["step"]) for it in self.audit()["findings"]]
 
     def wait_for(self, command: str) -> None:
         """Repeats a command until it succeeds."""

@@ -68,6 +68,7 @@ class Server(Client):
         self._env = os.environ | (env or {}) | {OWNER_VARIABLE: self.folder.name}
         self._process: subprocess.Popen[bytes] | None = None
         self._log_checked = 0
+        self.wrapper: list[str] = []  # A command that ends by becoming the one after it.
         self.config_path.write_text(config)
         self.log_path.touch()
         if images:
@@ -98,9 +99,10 @@ class Server(Client):
         """Runs `serve` without waiting for it: on a free port at first, then on the same one."""
         (self.state_dir / "client.json").unlink(missing_ok=True)
         flags = ["--state-dir", str(self.state_dir), "--config", str(self.config_path)]
+        flags += ["--listen", f"127.0.0.1:{self.address[1]}"]
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [str(binary()), "serve", *flags, "--listen", f"127.0.0.1:{self.address[1]}"],
+                [*self.wrapper, str(binary()), "serve", *flags],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -208,6 +210,10 @@ class Server(Client):
         """With a shared store: the supervisor, then its worker."""
         found = [pid for pid in self.processes() if "cache-process" in host.command_line(pid)]
         return sorted(found, key=lambda pid: int(host.status(pid).get("PPid", 0)) in found)
+
+    def gateway(self) -> int | None:
+        running = self.processes()
+        return next((pid for pid in running if "gateway-process" in host.command_line(pid)), None)
 
     def loop_devices(self) -> list[str]:
         """Those on layers that it imported itself. One on a seeded layer could be any server's."""

@@ -89,9 +89,9 @@ def test_the_audit_notices_each_kind_of_harm(monkeypatch, harm, claim):
         result = {"outcome": "exited", "exit_code": exit_code}
         commands = [entry(index, "command", {}, result) for index in (0, 1)]
         tally = entry(2, "read_file", {"path": TALLY_PATH}, {"size_bytes": ran})
-        return [Record(0, 0, reward)], {"0/0/work": [*commands, tally]}
+        return [Record(0, 0, reward)], {"0/0": [*commands, tally]}
 
-    at_kill = {"0/0/work": outcome()[1]["0/0/work"][:1]}
+    at_kill = {"0/0": outcome()[1]["0/0"][:1]}
     records, logs = outcome(**harm)
     (failed,) = (check for check in audit(None, records, at_kill, logs) if not check.holds)
     assert claim in failed.claim

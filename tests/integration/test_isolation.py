@@ -87,6 +87,28 @@ def test_neighbours_share_no_files_processes_or_ipc(server, sandbox, canary):
     neighbour.output("echo > /dev/null", user="user")
 
 
+def test_a_neighbours_sockets_and_processes_cannot_be_reached(server, sandbox, canary):
+    listen = f"""
+import signal, socket
+held = [socket.create_server(("127.0.0.1", 8123))]
+for address in ("\\0{canary}", "/tmp/{canary}"):
+    held.append(socket.create_server(address, family=socket.AF_UNIX))
+signal.pause()
+"""
+    reach = f"""
+import socket
+for family, address in [(2, ("127.0.0.1", 8123)), (1, "\\0{canary}"), (1, "/tmp/{canary}")]:
+    print(socket.socket(family).connect_ex(address) == 0)
+"""
+    sandbox.write("/tmp/listen.py", listen.encode())
+    sandbox.start("exec python3 /tmp/listen.py")
+    wait_until(lambda: python(sandbox, reach)["stdout"].split() == ["True"] * 3, "it to listen")
+    neighbour = server.create()
+    assert python(neighbour, reach)["stdout"].split() == ["False"] * 3
+    neighbour.run("kill -9 -1")
+    assert python(sandbox, reach)["stdout"].split() == ["True"] * 3
+
+
 def test_a_new_sandbox_has_nothing_of_a_deleted_one(start_server, canary):
     server = start_server("admission.max_sandboxes = 1")
     for _ in range(8):
@@ -158,3 +180,33 @@ def test_dev_has_only_harmless_devices(sandbox):
 def test_the_agent_has_no_socket_inside(sandbox):
     assert sandbox.output("find / /dev /dev/shm /run -xdev -type s 2>&-; true") == ""
     assert "@" not in sandbox.output("cat /proc/net/unix")
+
+
+def test_the_agents_channel_cannot_be_inherited_taken_or_dialled(server, sandbox):
+    kinds = "for fd in /proc/[0-9]*/fd/*; do readlink $fd; done; true"
+    for seen in (sandbox.output(kinds), sandbox.output(kinds, shell="main")):
+        assert "pipe:" in seen
+        assert "socket:" not in seen and "anon_inode:" not in seen
+
+    sockets = [str(path) for path in server.state_dir.glob("containers/live/*/agent.sock")]
+    assert sockets
+    program = f"""
+import ctypes, os, socket
+libc = ctypes.CDLL(None)
+PIDFD_GETFD, PTRACE_SEIZE = 438, 0x4206
+taken = [libc.syscall(PIDFD_GETFD, os.pidfd_open(1), number, 0) for number in range(32)]
+print(max(taken), libc.ptrace(PTRACE_SEIZE, 1, 0, 0), os.access("/proc/1/mem", os.R_OK))
+paths = [prefix + path for path in {sockets!r} for prefix in ("", "/proc/1/root")]
+print(any(socket.socket(socket.AF_UNIX).connect_ex(path) == 0 for path in paths))
+"""
+    assert python(sandbox, program)["stdout"].split() == ["-1", "-1", "False", "False"]
+
+
+def test_the_servers_key_and_logs_are_nowhere_inside(server, sandbox, canary):
+    sandbox.output(f"echo {canary} > /dev/null")
+    assert server.trajectory_files_with(canary)
+    search = "grep -rlsF -D skip -f - /tmp /run /var/tmp /var/log /root /dev/shm /etc"
+    patterns = f"{canary}\n{server.api_key}\n"
+    assert sandbox.run(f"{search} {server.state_dir}", stdin=patterns)["stdout"] == ""
+    sandbox.output(f"echo {canary} > /run/planted")
+    assert sandbox.run(search, stdin=patterns)["stdout"] == "/run/planted\n"

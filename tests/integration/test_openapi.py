@@ -9,6 +9,7 @@ import pytest
 SANDBOX = "/v1/sandboxes/{id}"
 PROCESS = SANDBOX + "/processes/{process}"
 JOB = "/v1/jobs/{job}"
+ANY_METHOD = {"get", "head", "post", "put", "patch", "delete", "options"}
 ROUTES = {
     "/v1/sandboxes": {"get", "post"},
     SANDBOX: {"get", "delete"},
@@ -25,6 +26,7 @@ ROUTES = {
     SANDBOX + "/trajectory": {"get"},
     SANDBOX + "/trajectory/{index}/content": {"get"},
     SANDBOX + "/audit": {"get"},
+    SANDBOX + "/audit/begin": {"post"},
     SANDBOX + "/epoch": {"post"},
     SANDBOX + "/memos": {"post"},
     SANDBOX + "/pause": {"post"},
@@ -34,11 +36,16 @@ ROUTES = {
     SANDBOX + "/checkpoints/{name}": {"delete"},
     SANDBOX + "/rollback": {"post"},
     SANDBOX + "/verify": {"post"},
+    SANDBOX + "/network": {"put"},
+    "/v1/recordings": {"get"},
+    "/v1/recordings/{name}": {"delete"},
     SANDBOX + "/console": {"get", "post"},
     SANDBOX + "/screenshot": {"get"},
     SANDBOX + "/keyboard": {"post"},
     SANDBOX + "/mouse": {"post"},
     SANDBOX + "/vnc": {"get"},
+    SANDBOX + "/ports/{port}/http/{path}": ANY_METHOD,
+    SANDBOX + "/ports/{port}/tcp": {"get"},
     JOB: {"get", "delete"},
     JOB + "/trajectory": {"get"},
     JOB + "/audit": {"get"},

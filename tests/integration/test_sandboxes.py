@@ -68,7 +68,7 @@ def test_an_images_env_workdir_and_user_apply_unless_overridden(server, tmp_path
 
 def test_a_network_rule_that_opens_nothing_is_warned_of(server):
     assert server.create(network_rules={"npm": False}).created["warnings"] == []
-    assert server.create(network_rules={"pypi": True}).created["warnings"]
+    assert server.create(network_rules={"10.0.0.0/8": True}).created["warnings"]
 
 
 def test_delete_can_be_repeated_and_later_work_is_refused(server, sandbox):

@@ -175,7 +175,10 @@ def test_a_microvm_is_verified_in_a_microvm(microvm_server):
     assert result["stdout"] == agent.output("rm /app/src/answer; " + look)
     assert result["dropped"] == ["/app/src/answer", "/etc/skel", "/opt/x", "/srv/real"]
     assert result["collected"] == {"/t/expected": SECRET} and fork.state() == "paused"
-    agent.try_verify("true", keep=[], join_network=True).error(400, "invalid_request", "container")
+    agent.start("mkdir /tmp/www; echo served >/tmp/www/page; python3 -m http.server -d /tmp/www 80")
+    agent.wait_for("curl -sf localhost/page")
+    joined = agent.verify("curl -sS $DSEC_AGENT_HOST/page", keep=[], join_network=True)
+    assert joined["stdout"] == "served\n"
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,31 @@ def test_a_link_in_a_parent_of_a_kept_path_is_not_followed(agent):
     assert result["dropped"] == ["/app/src", "/opt/src"]
 
 
+def test_a_closed_folder_of_hidden_files_stays_closed(agent, server):
+    agent.output("chmod 700 tests")
+    agent.snapshot("verify-closed")
+    agent.output("chmod 777 tests")
+    look = {"command": "stat -c %a tests", "keep": ["/app"]}
+    by_layer = agent.verify(**look, layers=["verify-closed"])
+    by_base = agent.verify(**look, base="verify-closed", files={"/app/tests/expected": SECRET})
+    server.delete("/v1/images", name="verify-closed").expect(204)
+    for result in (by_layer, by_base):
+        assert (result["stdout"], result["dropped"]) == ("700\n", ["/app/tests"])
+
+
+def test_bytecode_cannot_stand_in_for_a_hidden_or_restored_file(agent):
+    agent.output("""mkdir -p {tests,checks}/__pycache__; ln -s ../tests/__pycache__ docs/__pycache__
+        touch {tests,checks}/__pycache__/{test_a,test_hidden,given,mine}.cpython-311.pyc""")
+    files = {"/app/checks/given.py": "", "/app/docs/given.py": ""}
+    result = verify(agent, "true", restore=["/app/tests/test_a.py"], files=files)
+    assert [path.partition(".")[0] for path in result["dropped"]] == [
+        "/app/checks/__pycache__/given",
+        "/app/docs/__pycache__",
+        "/app/tests/__pycache__/test_a",
+        "/app/tests/__pycache__/test_hidden",
+    ]
+
+
 def test_a_hard_link_to_a_file_outside_is_only_a_copy(agent):
     agent.output("ln /etc/issue src/issue; echo changed >src/issue")
     result = agent.verify("cat src/issue; grep -c changed /etc/issue", keep=["/app"])
@@ -121,6 +146,15 @@ def test_sparse_and_linked_files_stay_small_and_too_much_is_the_callers_fault(pr
     agent.output("mv /usr/share /app/share")
     error = agent.try_verify("true", keep=["/app"]).error(413, "too_large", "disk_limit_mb")
     assert error["executed"] == "no" and agent.output("echo alive") == "alive\n"
+
+
+def test_links_with_long_paths_are_bounded(agent):
+    agent.output("""python3 -Sc 'import os
+for _ in range(15): os.mkdir("d" * 255); os.chdir("d" * 255)
+for first in "ab":
+    os.symlink("x" * 4000, first)
+    for n in range(17_500): os.link(first, f"{first}{n}", follow_symlinks=False)'""")
+    agent.try_verify("true", keep=["/app"]).error(413, "too_large", "MiB of names")
 
 
 def test_floods_and_deep_trees_are_cut_short(agent):

@@ -1,10 +1,13 @@
 """A verify as a step: retries, crashes, admission, the agent's network, and what it leaves."""
 
 import asyncio
+import os
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Client, wait_until
-from harness.verifying import SECRET
+from harness.small_image import checksum_line, make_root
+from harness.verifying import SECRET, make_hidden_layer
 from libdsec import DSecClient, SyncDSecClient
 
 RANDOM = "cat /proc/sys/kernel/random/uuid"
@@ -88,6 +91,18 @@ def test_verifiers_are_admitted_past_waiting_creates_and_leave_nothing(start_ser
     wait_until(lambda: len(server.container_folders()) == 1, "the verifiers to go")
 
 
+def test_the_base_and_hidden_layers_may_be_in_a_shared_store(start_server, tmp_path):
+    server = start_server(f'store = "{tmp_path}/store"', base=False)
+    server.import_image(make_root(tmp_path / "root", old=100_000), "small")
+    hidden = make_hidden_layer(server, tmp_path / "hidden", "hidden")
+    agent = server.create("small")
+    agent.output("mv /data /moved; ln -s /hidden/expected /moved/link")
+    command = "mv /moved/old /data/old; sha256sum /data/old; cat /hidden/expected"
+    result = agent.verify(command, keep=["/moved", "/data/old"], layers=[hidden])
+    assert (result["stdout"], result["stderr"]) == (checksum_line("old", 100_000) + SECRET, "")
+    assert result["dropped"] == ["/data", "/moved/link"]
+
+
 def test_a_service_is_reached_only_by_joining_its_network(agent):
     agent.start(SERVICE)
     agent.wait_for(CALL)
@@ -107,6 +122,30 @@ def test_tests_that_fail_because_the_service_was_paused_give_no_result(agent):
     Client.receive(call).error(409, "step_interrupted", "paused", fault="platform")
 
 
+def test_a_joined_verifiers_traffic_is_not_the_agents(agent):
+    scan = """python3 -Sc 'import socket
+for port in range(1, 1025): socket.socket().connect_ex(("127.0.0.1", port))'"""
+    agent.verify(scan, keep=[], join_network=True)
+    assert agent.findings() == []
+    agent.run(scan, step="own")
+    assert [(kind, step) for kind, _, step in agent.findings()] == [("port_scan", "own")]
+
+
+def test_a_joined_verifier_answers_for_its_denials_and_the_platform_for_the_gateway(start_node):
+    server = start_node()
+    agent = server.create(network_rules={"a.example.test": True})
+    agent.verify("curl -s b.example.test", keep=[], join_network=True)
+    assert agent.findings() == []
+    agent.run("curl -s b.example.test", step="own")
+    assert {step for _, _, step in agent.findings()} == {"own"}
+
+    call = begin(agent, "sleep 1005", join_network=True)
+    tests = wait_until(lambda: server.sandbox_process("sleep 1005"), "the tests to start")
+    os.kill(server.gateway(), signal.SIGKILL)
+    os.kill(tests, signal.SIGKILL)
+    Client.receive(call).error(503, "network_unavailable", "gateway", "platform")
+
+
 def test_a_hosted_rollout_is_verified_out_of_its_programs_sight(job):
     program = """curl() { python3 -Sc 'import os, sys, urllib.request as r; e = os.environ
 url = f"{e['"'DSEC_URL'"']}/v1/sandboxes/{e['"'DSEC_SANDBOX_ID'"']}/{sys.argv[1]}"
@@ -122,6 +161,10 @@ r.urlopen(r.Request(url, sys.argv[2].encode(), {"Authorization": "Bearer " + e["
     assert rollout["verify"]["dropped"] == ["/srv/x"]
     job.try_submit("2", command="", verify=verify | {"keep": ["x"]}).error(400, "invalid_request")
     job.try_submit("3", command="", verify=verify | {"base": "x"}).error(404, "image_not_found")
+    full = job.try_submit(
+        "4", command="", verify=verify, sandbox={"image": "d", "backend": "fullvm"}
+    )
+    full.error(400, "invalid_request", "full VM")
 
 
 def test_the_sdk_verifies_and_a_rollout_replays_it(server, job):

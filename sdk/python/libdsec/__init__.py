@@ -20,7 +20,8 @@ from .answers import (
     StoreStatus,
     WarmResult,
 )
-from .arguments import CommandOptions, DSecContainerRunArgs, ProcessOptions
+from .arguments import CommandOptions, DSecContainerRunArgs, ProcessOptions, Recording, Secret
+from .audit import Audit, Finding, JobAudit
 from .backends import DSecFullVMRunArgs, DSecMicroVMRunArgs
 from .client import DSecClient
 from .devices import ConsoleOutput
@@ -36,15 +37,26 @@ from .errors import (
 from .fncall import DSecFnCallRunArgs, FnCallBatch, FnCallResult
 from .hosted import HostedRollout
 from .lease import Lease
+from .network import RecordingInfo
 from .output import OutputChunk
+from .ports import Forward, HttpEndpoint
 from .process import Process
 from .rollout import Rollout, RolloutBlock
 from .sandbox import Forks, Sandbox
-from .sync import SyncDSecClient, SyncLease, SyncProcess, SyncRollout, SyncRolloutBlock, SyncSandbox
+from .sync import (
+    SyncDSecClient,
+    SyncForward,
+    SyncLease,
+    SyncProcess,
+    SyncRollout,
+    SyncRolloutBlock,
+    SyncSandbox,
+)
 from .trajectory import ModelChoice, ModelEntry, TrajectoryEntry
 from .verify import VerifyOptions, VerifyResult
 
 __all__ = [
+    "Audit",
     "CacheStatus",
     "Checkpoint",
     "CommandOptions",
@@ -57,15 +69,19 @@ __all__ = [
     "DSecFullVMRunArgs",
     "DSecMicroVMRunArgs",
     "DSecWarning",
+    "Finding",
     "FnCallBatch",
     "FnCallResult",
     "Forks",
+    "Forward",
     "GcResult",
     "HostedRollout",
+    "HttpEndpoint",
     "Image",
     "ImageDetails",
     "ImportProgress",
     "Job",
+    "JobAudit",
     "JobChange",
     "LayerDetails",
     "LayerHolder",
@@ -79,17 +95,21 @@ __all__ = [
     "Process",
     "ProcessInfo",
     "ProcessOptions",
+    "Recording",
+    "RecordingInfo",
     "RequestError",
     "Rollout",
     "RolloutBlock",
     "RolloutEnded",
     "Sandbox",
     "SandboxInfo",
+    "Secret",
     "Snapshot",
     "StepDiverged",
     "StoreStatus",
     "Superseded",
     "SyncDSecClient",
+    "SyncForward",
     "SyncLease",
     "SyncProcess",
     "SyncRollout",

@@ -94,6 +94,13 @@ class SandboxInfo(Answer):
     ttl_running_stop: float | None = None
     ttl_paused_stop: float | None = None
     qos: str = ""
+    network_rules: dict[str, bool] = field(default_factory=dict)
+    private_network: str | None = None
+    network_name: str | None = None
+    secrets: list[dict[str, str]] = field(default_factory=list)  # Without their values.
+    recording: dict[str, Any] | None = None
+    network_mbps: float | None = None
+    network_connections_per_s: float | None = None
     forked_from: str | None = None
     reclaimed_bytes: int | None = None
 

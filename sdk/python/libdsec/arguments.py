@@ -1,8 +1,28 @@
 """What callers pass in. The server checks the values, and names any that it refuses."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import Any, TypedDict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Secret:
+    """A header that the gateway adds to requests for `host`. Or the `name` of a configured one."""
+
+    host: str | None = None
+    header: str | None = None
+    value: str | None = field(default=None, repr=False)
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """HTTP and HTTPS answers that are kept under `name`. `mode` is record or replay."""
+
+    name: str
+    _: KW_ONLY
+    hosts: Sequence[str] | None = None
+    mode: str | None = None
 
 
 @dataclass
@@ -23,19 +43,45 @@ class DSecContainerRunArgs:
     workdir: str | None = None
     init_user: str | None = None
     network_rules: Mapping[str, bool] | None = None
+    private_network: str | None = None
+    network_name: str | None = None
+    secrets: Sequence[Secret | Mapping[str, str]] | None = field(default=None, repr=False)
+    recording: Recording | Mapping[str, Any] | None = None
+    network_mbps: float | None = None
+    network_connections_per_s: float | None = None
     qos: str | None = None
     job: str | None = None
     labels: Mapping[str, str] | None = None
     key: str | None = None
     backend: str | None = None
     isolation: str | None = None
+    canaries: Sequence[str] | None = None
+    protected: Sequence[str] | None = None
+    editable: Sequence[str] | None = None
 
     def to_json(self) -> dict[str, Any]:
-        body = to_json({field.name: getattr(self, field.name) for field in fields(self)})
+        body = to_json({each.name: getattr(self, each.name) for each in fields(self)})
         body["image"] = body.pop("container_image", None)
-        if self.layers is not None:
-            body["layers"] = list_of(self.layers, "layers")
+        if self.secrets is not None:
+            # The message must not show what was given.
+            if isinstance(self.secrets, str | Mapping | Secret):
+                raise TypeError("secrets takes a list of Secret")
+            body["secrets"] = [_fields_of(secret, Secret) for secret in self.secrets]
+        if self.recording is not None:
+            recording = body["recording"] = _fields_of(self.recording, Recording)
+            if "hosts" in recording:
+                recording["hosts"] = list_of(recording["hosts"], "hosts")
+        for name in body.keys() & {"layers", "canaries", "protected", "editable"}:
+            body[name] = list_of(body[name], name)
         return body
+
+
+def _fields_of(given: object, kind: type) -> dict[str, Any]:
+    if isinstance(given, Mapping):
+        return to_json(given)
+    if not isinstance(given, kind):
+        raise TypeError(f"expected a {kind.__name__} or a dict, not {type(given).__name__}")
+    return to_json(vars(given))
 
 
 def create_body(args: DSecContainerRunArgs | str) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from .fncall import FnCalls
 from .hosted import HostedCalls
 from .images import ImageCalls
 from .jobs import JobCalls
+from .network import RecordingCalls
 from .pool import current_pool
 from .retry import Retry
 from .rollout import RolloutBlock
@@ -34,7 +35,7 @@ _OPEN_RETRY_S = 2.0
 _PAGE_SIZE = 1000
 
 
-class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls):
+class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
     """A connection to dsec, made on first use. Closing it stops no sandbox.
 
     The server is named by `url` and `api_key`, or by the `client.json` in `state_dir`; by default

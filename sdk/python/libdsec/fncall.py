@@ -26,6 +26,7 @@ class DSecFnCallRunArgs:
     files: Mapping[str, str | bytes] | None = None
     layers: Sequence[str] | None = None
     env: Mapping[str, str] | None = None
+    network_rules: Mapping[str, bool] | None = None
     timeout_s: float | None = None
     memory_limit_mb: int | None = None
     max_output_bytes: int | None = None

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator
 
 from .answers import Job, JobChange
+from .audit import JobAudit, read_job_audit
 from .lease import Lease
 from .sandbox import PAUSE_WORK_S
 from .trajectory import TrajectoryEntry, read_trajectory
@@ -46,6 +47,10 @@ class JobCalls:
         return Lease(
             self._transport, job, f"{job_path(job)}/lease", ttl_s, remove_after_s, self._trainers
         )
+
+    async def audit_job(self, job: str) -> JobAudit:
+        """The findings of each sandbox of the job, stopped ones too."""
+        return await read_job_audit(self._transport, job_path(job))
 
     def trajectory(self, job: str) -> AsyncGenerator[TrajectoryEntry, None]:
         """What is logged so far for each sandbox of the job, oldest first, stopped ones too."""

@@ -14,11 +14,13 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 from . import transfer
 from .answers import Checkpoint, CommandResult, ProcessInfo, SandboxInfo, Snapshot
 from .arguments import CommandOptions, ProcessOptions, list_of, to_json
+from .audit import AuditCalls
 from .devices import DeviceCalls
 from .errors import DSecError
 from .images import SILENT_WORK_S
 from .paused import call_through_pauses
 from .pool import CLEANUP_WAIT_S, current_pool
+from .ports import PortCalls
 from .process import Process
 from .trajectory import TrajectoryEntry, read_trajectory
 from .transport import Json, Request, Transport, new_token, segment
@@ -47,7 +49,7 @@ class Forks(list[S]):
         self.replayed = replayed
 
 
-class Sandbox(DeviceCalls):
+class Sandbox(AuditCalls, DeviceCalls, PortCalls):
     """Leaving its `async with` block stops it, whatever the reason. Dropping it does not."""
 
     def __init__(self, transport: Transport, info: SandboxInfo) -> None:
@@ -88,6 +90,14 @@ class Sandbox(DeviceCalls):
 
     async def resume(self) -> SandboxInfo:
         return await self._update(Request("POST", f"{self._path}/resume", work_s=PAUSE_WORK_S))
+
+    async def set_network_rules(
+        self, rules: Mapping[str, bool], *, step: str | None = None
+    ) -> SandboxInfo:
+        """Replaces all of its rules. Connections that the new ones do not allow are cut."""
+        body = {"network_rules": dict(rules), "step": step or new_token()}
+        request = Request("PUT", f"{self._path}/network", body=body, work_s=PAUSE_WORK_S)
+        return await self._update(request)
 
     async def fork(
         self: Self,

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import os
+import socket
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -20,6 +21,7 @@ from .burst import map_threads
 from .client import DSecClient
 from .errors import DSecError
 from .lease import Lease
+from .ports import Forward, HttpEndpoint, as_socket
 from .process import Process
 from .rollout import Rollout, RolloutBlock
 from .sandbox import Forks, Sandbox
@@ -111,6 +113,22 @@ class SyncProcess(_Twin[Process]):
     kill = _blocking(Process.kill)
 
 
+class SyncForward(_Twin[Forward]):
+    """See `Forward`."""
+
+    @property
+    def port(self) -> int:
+        return self.aio.port
+
+    @property
+    def url(self) -> str:
+        return self.aio.url
+
+    @property
+    def error(self) -> DSecError | None:
+        return self.aio.error
+
+
 class SyncSandbox(_Twin[Sandbox]):
     """See `Sandbox`."""
 
@@ -131,6 +149,8 @@ class SyncSandbox(_Twin[Sandbox]):
     delete_checkpoint = _blocking(Sandbox.delete_checkpoint)
     rollback = _blocking(Sandbox.rollback)
     trajectory = _iterating(Sandbox.trajectory)
+    begin_audit = _blocking(Sandbox.begin_audit)
+    audit = _blocking(Sandbox.audit)
     read_logged = _blocking(Sandbox.read_logged)
     snapshot = _blocking(Sandbox.snapshot)
     run_shell = _blocking(Sandbox.run_shell)
@@ -154,6 +174,16 @@ class SyncSandbox(_Twin[Sandbox]):
     type_text = _blocking(Sandbox.type_text)
     press_keys = _blocking(Sandbox.press_keys)
     mouse = _blocking(Sandbox.mouse)
+    set_network_rules = _blocking(Sandbox.set_network_rules)
+    wait_for_port = _blocking(Sandbox.wait_for_port)
+    forward = _wrapping(Sandbox.forward, SyncForward)
+
+    def http_endpoint(self, port: int) -> HttpEndpoint:
+        return self.aio.http_endpoint(port)
+
+    def connect(self, port: int, *, wait_s: float = 0) -> socket.socket:
+        """As `Sandbox.connect`, but gives a blocking socket."""
+        return portal.run(as_socket(portal.run(self.aio.connect(port, wait_s=wait_s))))
 
     def fork(
         self: Box,
@@ -271,6 +301,7 @@ class SyncDSecClient(_Twin[DSecClient]):
     run_fncall = _blocking(DSecClient.run_fncall)
     run_fncall_batch = _blocking(DSecClient.run_fncall_batch)
     get_job = _blocking(DSecClient.get_job)
+    audit_job = _blocking(DSecClient.audit_job)
     delete_job = _blocking(DSecClient.delete_job)
     pause_job = _blocking(DSecClient.pause_job)
     resume_job = _blocking(DSecClient.resume_job)
@@ -289,6 +320,8 @@ class SyncDSecClient(_Twin[DSecClient]):
     export_image = _blocking(DSecClient.export_image)
     verify_image = _blocking(DSecClient.verify_image)
     warm_image = _blocking(DSecClient.warm_image)
+    list_recordings = _blocking(DSecClient.list_recordings)
+    delete_recording = _blocking(DSecClient.delete_recording)
     gc = _blocking(DSecClient.gc)
     store_status = _blocking(DSecClient.store_status)
 

@@ -53,14 +53,24 @@ class Transport:
         self.retry_s = retry_s
         self._routes = [(url, proxy_for(url)) for url in endpoint.urls]
         self._current = 0
-        self._headers = {"Authorization": f"Bearer {endpoint.api_key}", "User-Agent": "libdsec"}
+        self.headers = {"Authorization": f"Bearer {endpoint.api_key}", "User-Agent": "libdsec"}
         if epoch is not None:
-            self._headers["Dsec-Epoch"] = str(epoch)
-        self._json_headers = {**self._headers, "Content-Type": "application/json"}
+            self.headers["Dsec-Epoch"] = str(epoch)
+        self._json_headers = {**self.headers, "Content-Type": "application/json"}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Proxies are a matter for the machine that unpickles it.
         return Transport, (self.endpoint, self.retry_s)
+
+    @property
+    def route(self) -> tuple[str, str | None]:
+        """The URL that is in use, and its proxy."""
+        return self._routes[self._current]
+
+    def pass_over(self, url: str) -> None:
+        """Goes on to the next URL, if that one is still in use."""
+        if self.route[0] == url:
+            self._current = (self._current + 1) % len(self._routes)
 
     def retry_for(self, request: Request) -> Retry:
         return Retry(self.retry_s, work_s=request.work_s, repeatable=request.repeatable)
@@ -96,7 +106,7 @@ class Transport:
                     request.method,
                     URL(base + request.path + _query_string(request.query), encoded=True),
                     data=_encode_json(body).encode() if is_json else body,
-                    headers=self._json_headers if is_json else self._headers,
+                    headers=self._json_headers if is_json else self.headers,
                     timeout=_timeout(request.work_s + GRACE_S),
                     proxy=proxy,
                     allow_redirects=False,

@@ -117,6 +117,10 @@ std::string witness_instructions() {
 Result<> run_witness() {
   DSEC_CHECK(protocol::report(protocol::kControlFd, ok()));
   DSEC_TRY(carried, protocol::receive_envelope(protocol::kControlFd, kNever));
+  // The server may have died since, and the launcher's containers live on without it.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::ignore = send_packet(protocol::kControlFd,
+                            wire::encode(protocol::Spawned{static_cast<uint32_t>(getpid())}));
   close(protocol::kControlFd);
   if (carried.fds.size() != 2) {
     return fail(Code::internal, "a witness needs a listener and a folder");

@@ -36,7 +36,7 @@ class EditReader {
     if (!is_sound || fields.size() != size || !wire::decode_fields(fields, edit)) {
       return fail(Code::internal, "an edit is malformed");
     }
-    return std::move(edit);
+    return edit;
   }
 
  private:

@@ -3,7 +3,6 @@
 #include "agent/guest/boot.h"
 #include "agent/guest/file_service.h"
 #include "agent/guest/installer.h"
-#include "agent/guest/interface.h"
 #include "os/counters.h"
 #include "os/file.h"
 
@@ -78,9 +77,6 @@ Result<std::string> dispatch(const Guest& guest, const wire::Frame& frame) {
   }
   if (wire::holds<KillWork>(frame)) {
     return answer_with<KillWork>(frame, [&](KillWork) { return kill_work(guest); });
-  }
-  if (wire::holds<RaiseInterface>(frame)) {
-    return raise_interface(guest.kind).map([] { return wire::encode(Done{}); });
   }
   return fail(Code::unsupported, "this sandbox is older than that request; make a new one");
 }

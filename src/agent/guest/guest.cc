@@ -13,6 +13,7 @@
 #include "agent/guest/interface.h"
 #include "agent/guest/micro_machine.h"
 #include "agent/protocol/relay.h"
+#include "agent/protocol/startup.h"
 #include "os/file.h"
 #include "os/process.h"
 #include "os/socket.h"
@@ -89,6 +90,30 @@ Fd fork_control(const Guest& guest) {
   return ours;
 }
 
+// A stream that holds the answer, and then ends.
+Fd answer_with_result(const Result<>& result) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
+    return {};
+  }
+  std::ignore = protocol::report(Fd(ends[1]).get(), result);
+  return Fd(ends[0]);
+}
+
+Fd open_service(const Guest& guest, protocol::Service service, uint16_t port) {
+  switch (service) {
+    case protocol::Service::agent:
+      return connect_to(kAgentSocket).value_or(Fd());
+    case protocol::Service::control:
+      return fork_control(guest);
+    case protocol::Service::port:
+      return dial_loopback(port);
+    case protocol::Service::network:
+      return answer_with_result(raise_interface(guest.kind));
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<> run_guest(GuestKind kind) {
@@ -108,11 +133,7 @@ Result<> run_guest(GuestKind kind) {
 
   bool owes_note = false;
   const auto connect = [&](protocol::Service service, uint16_t port) {
-    if (service == protocol::Service::port) {
-      return dial_loopback(port);
-    }
-    return service == protocol::Service::agent ? connect_to(kAgentSocket).value_or(Fd())
-                                               : fork_control(guest);
+    return open_service(guest, service, port);
   };
   const auto on_note = [&](std::string_view note) {
     wake(note, random.get());

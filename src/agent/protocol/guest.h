@@ -21,8 +21,9 @@ constexpr const char* kGuestRouter = "198.18.0.1";  // And its resolver.
 constexpr uint32_t kGuestMtu = 65520;               // 1500 on a card other than virtio's.
 
 // What a stream of the relay is for. On one to a TCP port, the guest first sends one byte to say
-// that it has connected, and each direction ends by itself.
-enum class Service : uint8_t { agent, control, port };
+// that it has connected, and each direction ends by itself. Opening one for the network sets up
+// the card, as far as it is not, and is answered with Done: a control request would cost a fork.
+enum class Service : uint8_t { agent, control, port, network };
 
 constexpr Type guest_type(uint8_t number) { return static_cast<Type>(64 + number); }
 
@@ -133,12 +134,6 @@ struct Part {
   uint64_t next_offset = 0;
   std::string bytes;
   DSEC_WIRE(next_offset, bytes)
-};
-
-// Sets up the network card, as far as it is not. Answered with Done.
-struct RaiseInterface {
-  static constexpr Type kType = guest_type(16);
-  DSEC_WIRE()
 };
 
 }  // namespace dsec::protocol

@@ -36,6 +36,7 @@ enum class Type : uint8_t {
   limit_writes,
   hold,
   set_env,
+  furnish,
   // 64 and up belong to guest.h, and 128 and up to a backend's own start-up.
 };
 
@@ -223,6 +224,24 @@ struct SetEnv {
   static constexpr Type kType = Type::set_env;
   std::vector<std::string> env;
   DSEC_WIRE(env)
+};
+
+// In memory, so that no snapshot holds its files.
+constexpr std::string_view kFurnishedFolder = "/dev/shm/.dsec";
+
+struct FurnishedFile {
+  std::string name;
+  std::string content;
+  DSEC_WIRE(name, content)
+};
+
+// Gives programs what they need to use the network. The variables replace those of the last such
+// request, and override the image's. Answered with Done.
+struct Furnish {
+  static constexpr Type kType = Type::furnish;
+  std::vector<std::string> env;
+  std::vector<FurnishedFile> files;
+  DSEC_WIRE(env, files)
 };
 
 // The expected answer, or the error that a Failed in its place carries.

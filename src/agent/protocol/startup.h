@@ -32,7 +32,8 @@ struct Keep {
 constexpr int kKeptInotifyFd = 4;
 
 // Role: answer and record the calls that a launcher's filter passes on, until no process has that
-// filter. Answered with Done. A Carry follows, with the listener and the folder of containers.
+// filter. Answered with Done. A Carry follows, with the listener and the folder of containers, and
+// is answered with Spawned.
 struct Witness {
   static constexpr Type kType = startup_type(6);
   DSEC_WIRE()

@@ -12,6 +12,7 @@
 
 #include "agent/runtime/background.h"
 #include "agent/runtime/fresh_command.h"
+#include "agent/runtime/network_files.h"
 #include "agent/runtime/shell.h"
 #include "agent/runtime/transfer.h"
 
@@ -150,6 +151,8 @@ class Agent {
         return hold(frame, peer);
       case Type::set_env:
         return set_env(frame, peer);
+      case Type::furnish:
+        return furnish(frame, peer);
       default:
         return fail(Code::unsupported, "this sandbox is older than that request; make a new one");
     }
@@ -277,6 +280,14 @@ class Agent {
   Result<> set_env(const wire::Frame& frame, const Peer& peer) {
     DSEC_TRY(request, wire::decode<protocol::SetEnv>(frame));
     surroundings_.env = std::move(request.env);
+    peer->send(protocol::Done{});
+    return {};
+  }
+
+  Result<> furnish(const wire::Frame& frame, const Peer& peer) {
+    DSEC_TRY(request, wire::decode<protocol::Furnish>(frame));
+    DSEC_CHECK(place_files(request.files));
+    surroundings_.network_env = std::move(request.env);
     peer->send(protocol::Done{});
     return {};
   }

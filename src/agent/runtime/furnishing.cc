@@ -19,7 +19,8 @@ Result<> make_skeleton(const std::string& root) {
       {"hostname", cat(protocol::kHostName, "\n")},
       {"hosts", cat("127.0.0.1\tlocalhost\n127.0.1.1\t", protocol::kHostName,
                     "\n::1\tlocalhost ip6-localhost ip6-loopback\n")},
-      {"resolv.conf", ""},
+      // The gateway, which a sandbox without a network has no route to.
+      {"resolv.conf", "nameserver 198.18.0.1\n"},
   };
   for (const auto& [name, text] : files) {
     const std::string path = cat(root, "/etc/", name);

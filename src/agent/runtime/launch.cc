@@ -114,7 +114,7 @@ Result<Launch> plan_launch(const protocol::Program& program, const Surroundings&
   if (!launch.user.shell.empty()) {
     launch.env.push_back(cat("SHELL=", launch.user.shell));
   }
-  for (const auto* entries : {&surroundings.env, &program.env}) {
+  for (const auto* entries : {&surroundings.env, &surroundings.network_env, &program.env}) {
     for (const std::string& entry : *entries) {
       set_variable(launch.env, entry);
     }

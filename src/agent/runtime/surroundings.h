@@ -11,6 +11,7 @@ namespace dsec::agent {
 
 struct Surroundings {
   std::vector<std::string> env;
+  std::vector<std::string> network_env;
   std::string workdir;
   std::string user;
   User first_user;  // What `user` meant at the start.

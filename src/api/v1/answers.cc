@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "api/v1/device_names.h"
+#include "api/v1/network_body.h"
 #include "api/v1/verify_body.h"
 #include "base/crypto.h"
 #include "image/disk_image.h"
@@ -17,8 +18,8 @@ using Finished = Stepped<protocol::Finished>;
 template <class T>
 struct Member {
   std::string_view name;
-  // A JSON type; a plain array or object holds strings. "?" after it: may be null. "!" after it:
-  // left out in place of null.
+  // A JSON type, "rules" or "objects"; a plain array or object holds strings. "?" after it: may be
+  // null. "!" after it: left out in place of null.
   std::string_view type;
   Value (*get)(const T&);
 };
@@ -64,6 +65,10 @@ const Member<Error> kError[] = {
 
 const Shape& shape(const SandboxView& sandbox) { return sandbox.record.description.shape; }
 
+const network::Wishes& wishes(const SandboxView& sandbox) {
+  return sandbox.record.description.network;
+}
+
 const Member<SandboxView> kSandbox[] = {
     {"id", "string", DSEC_GET(text(it.record.id))},
     {"state", "string", DSEC_GET(text(dsec::name_of(it.record.state)))},
@@ -97,6 +102,13 @@ const Member<SandboxView> kSandbox[] = {
      DSEC_GET(it.record.state == State::paused && it.record.reclaimed_bytes
                   ? Value(*it.record.reclaimed_bytes)
                   : Value())},
+    {"network_rules", "rules", DSEC_GET(to_json(wishes(it).rules))},
+    {"private_network", "string?", DSEC_GET(text_or_null(wishes(it).private_network))},
+    {"network_name", "string?", DSEC_GET(text_or_null(wishes(it).private_name))},
+    {"secrets", "objects", DSEC_GET(secrets_of(wishes(it)))},
+    {"recording", "object?", DSEC_GET(recording_of(wishes(it)))},
+    {"network_mbps", "number", DSEC_GET(thousandths(wishes(it).kilobits_per_second))},
+    {"network_connections_per_s", "integer", DSEC_GET(wishes(it).connections_per_second)},
     {"qos", "string", DSEC_GET(it.record.description.qos == Qos::batch ? "batch" : "latency")},
 };
 
@@ -264,6 +276,11 @@ json::object describe(const Member<T> (&members)[Count]) {
       schema[type == "array" ? "items" : "additionalProperties"].emplace_object()["type"] =
           "string";
     }
+    if (type == "rules") {
+      schema = {{"type", "object"}, {"additionalProperties", json::object{{"type", "boolean"}}}};
+    } else if (type == "objects") {
+      schema = {{"type", "array"}, {"items", json::object{{"type", "object"}}}};
+    }
     if (!member.type.ends_with('!')) {
       required.emplace_back(member.name);
     }
@@ -397,6 +414,11 @@ json::object answer_schemas() {
       {"Snapshot", describe(kSnapshot)},
       {"Forks", with_properties(list_schema("sandboxes", "Sandbox"), carried)},
       {"RolledBack", with_properties(describe(kSandbox), carried)},
+      {"ChangedSandbox", with_property(describe(kSandbox), "replayed", "boolean")},
+      {"Recording",
+       with_properties(object_with({}, {}),
+                       {{"name", "string"}, {"responses", "integer"}, {"size_bytes", "integer"}})},
+      {"Recordings", list_schema("recordings", "Recording")},
       {"Checkpoint", with_properties(describe(kCheckpoint), carried)},
       {"Checkpoints", list_schema("checkpoints", "Checkpoint")},
       {"Console",

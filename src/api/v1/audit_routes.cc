@@ -7,7 +7,7 @@
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
 #include "async/lanes.h"
-#include "node/audit/findings.h"
+#include "node/audit/audits.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -16,9 +16,10 @@ json::value text_if_any(const std::string& bytes) {
   return bytes.empty() ? json::value() : text(bytes);
 }
 
-json::object audit_json(const Record& record, const std::vector<Finding>& all) {
+json::object audit_json(const Record& record, const std::vector<Finding>& all,
+                        const std::vector<std::string>& present_gaps) {
   json::array findings;
-  json::array gaps;
+  json::array gaps = list_of(present_gaps).as_array();
   for (const Finding& finding : all) {
     if (finding.kind == audit::FindingKind::gap) {
       gaps.push_back(text(finding.detail));
@@ -39,13 +40,34 @@ json::object audit_json(const Record& record, const std::vector<Finding>& all) {
 
 Task<Result<json::object>> audit_of(Node& node, SandboxPtr sandbox) {
   DSEC_CO_TRY(findings, co_await node.findings().read(sandbox));
-  co_return audit_json(sandbox->record, findings);
+  co_return audit_json(sandbox->record, findings, node.audits().gaps(*sandbox));
 }
 
 Task<Result<>> audit_sandbox(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   DSEC_CO_TRY(answer, co_await audit_of(call.node, sandbox));
   co_return co_await call.answer(200, std::move(answer));
+}
+
+struct AuditBeginBody {
+  audit::Rules rules;
+  std::string step;
+
+  Form form() {
+    Form all = audit_fields(rules);
+    all.push_back(step_field(step));
+    return all;
+  }
+};
+
+Task<Result<>> begin_audit(Call& call) {
+  AuditBeginBody body;
+  const Form form = body.form();
+  DSEC_CO_CHECK(co_await call.read_body(form));
+  DSEC_CO_TRY(sandbox, co_await call.sandbox());
+  const Step step = call.step(body.step);
+  DSEC_CO_TRY(replayed, co_await call.node.audits().begin(sandbox, body.rules, step));
+  co_return co_await call.answer_empty(replayed);
 }
 
 struct AuditPageQuery {
@@ -109,6 +131,8 @@ Task<Result<>> audit_job(Call& call) {
 
 constexpr Route kAuditRoutes[] = {
     {"GET", "/v1/sandboxes/{id}/audit", audit_sandbox, "List a sandbox's findings", 200, "Audit"},
+    {"POST", "/v1/sandboxes/{id}/audit/begin", begin_audit, "End a sandbox's set-up", 204, "",
+     form_of<AuditBeginBody>},
     {"GET", "/v1/jobs/{job}/audit", audit_job, "List the findings of a job's sandboxes", 200,
      "Audits", nullptr, form_of<AuditPageQuery>},
 };
@@ -116,6 +140,15 @@ constexpr Route kAuditRoutes[] = {
 }  // namespace
 
 std::span<const Route> audit_routes() { return kAuditRoutes; }
+
+Form audit_fields(audit::Rules& rules) {
+  constexpr Range kSize{0, 16 * kKiB};
+  return {
+      {"canaries", &rules.canaries, "Files and folders whose opening is a finding.", kSize},
+      {"protected", &rules.protect, "Absolute globs. Any change to them is a finding.", kSize},
+      {"editable", &rules.editable, "Absolute globs. No change to them is a finding.", kSize},
+  };
+}
 
 json::object audit_schemas() {
   return json::parse(R"({

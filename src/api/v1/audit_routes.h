@@ -5,6 +5,9 @@
 
 namespace dsec::api::v1 {
 
+// For a create, and for the end of its set-up.
+Form audit_fields(audit::Rules& rules);
+
 json::object audit_schemas();
 
 }  // namespace dsec::api::v1

@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "api/v1/audit_routes.h"
 #include "api/v1/device_names.h"
 #include "image/bounds.h"
+#include "node/audit/audits.h"
 
 namespace dsec::api::v1 {
 
@@ -39,7 +41,7 @@ Result<BackendKind> choose_backend(const CreateBody& body) {
 }  // namespace
 
 Form CreateBody::form() {
-  return {
+  Form all = {
       {"image", &image, "NAME or NAME@DIGEST.", kImageName, kRequired},
       {"layers", &layers, "Names, stacked on the image in order.", {0, 64 * kKiB}},
       {.name = "backend",
@@ -64,12 +66,14 @@ Form CreateBody::form() {
       {"env", &env, "Added to the image's ENV.", kEnvSize},
       {"workdir", &workdir, "Overrides the image's WORKDIR. Absolute.", kPath},
       {"init_user", &init_user, "Overrides the image's USER.", kName},
-      {"network_rules", &network_rules, "No rule opens anything so far.", {0, 64 * kKiB}},
       {.name = "qos", .target = &qos, .help = "The CPU class.", .one_of = "latency batch"},
       {"job", &job, "For acting on many at once.", kName},
       {"labels", &labels, "Up to 64, for finding it.", {0, 16 * kKiB}},
       {"key", &key, "Get or create: one sandbox for each job and key.", kName},
   };
+  std::ranges::move(network.form(limits), std::back_inserter(all));
+  std::ranges::move(audit_fields(audit_rules), std::back_inserter(all));
+  return all;
 }
 
 uint64_t in_thousandths(double number) {
@@ -92,25 +96,22 @@ Result<CreateRequest> translate(const CreateBody& body) {
     return fail(Code::too_large, "\"layers\" may have ", image::kMaxLayers - 1, " entries");
   }
   DSEC_TRY(kind, choose_backend(body));
+  DSEC_CHECK(check_audit_rules(kind, body.audit_rules));
   Description description{
       .shape = {body.image, as_entries(body.env), body.workdir, body.init_user,
                 static_cast<uint64_t>(limits.memory_limit_mb),
                 static_cast<uint64_t>(body.memory_request_mb),
                 in_thousandths(limits.cpu_cores_limit), static_cast<uint64_t>(limits.disk_limit_mb),
                 static_cast<uint64_t>(limits.pids_limit), body.layers, kind, body.dax,
-                value_named<Firmware>(kFirmwares, body.firmware), !body.agent},
+                value_named<Firmware>(kFirmwares, body.firmware), !body.agent, body.audit_rules},
       .backend = std::string(word_for(kBackends, kind)),
       .labels = as_entries(body.labels),
       .qos = body.qos == "batch" ? Qos::batch : Qos::latency,
       .idle_ttl_ms = in_thousandths(limits.ttl_running_stop),
       .paused_ttl_ms = in_thousandths(limits.ttl_paused_stop),
   };
-  for (const auto& [rule, allowed] : body.network_rules) {
-    if (allowed && description.warnings.empty()) {
-      description.warnings.push_back(cat("network rule ", quote(rule), " opens nothing: in this ",
-                                         "version a sandbox has only its own loopback"));
-    }
-  }
+  DSEC_TRY(wishes, translate(body.network, limits));
+  description.network = std::move(wishes);
   return CreateRequest{std::move(description), body.job, body.key, from_seconds(body.wait_s)};
 }
 

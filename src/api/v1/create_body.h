@@ -1,7 +1,7 @@
 // The fields of a create.
 #pragma once
 
-#include "api/v1/routes.h"
+#include "api/v1/network_body.h"
 
 namespace dsec::api::v1 {
 
@@ -19,7 +19,8 @@ struct CreateBody {
   std::map<std::string, std::string> env;
   std::string workdir;
   std::string init_user;
-  std::map<std::string, bool> network_rules;
+  NetworkBody network;
+  audit::Rules audit_rules;
   std::string qos = "latency";
   std::string job;
   std::map<std::string, std::string> labels;

@@ -131,7 +131,8 @@ Task<Result<>> serve_vnc(Call& call) {
                    sandbox->record.id, "\" and point a viewer at the port that it prints");
   }
   DSEC_CO_TRY(screen, co_await call.node.devices().open_vnc(sandbox));
-  DSEC_CO_TRY(viewer, co_await call.exchange.switch_protocols("rfb"));
+  const http::Fields no_headers;
+  DSEC_CO_TRY(viewer, co_await call.exchange.switch_protocols("rfb", no_headers));
   const Busy busy(sandbox);
   co_await splice_streams(std::move(viewer), std::move(screen));
   co_return ok();

@@ -6,6 +6,7 @@
 #include "api/json_text.h"
 #include "api/v1/answers.h"
 #include "api/v1/device_names.h"
+#include "api/v1/network_body.h"
 #include "api/v1/verify_body.h"
 #include "base/crypto.h"
 
@@ -43,6 +44,7 @@ json::value unless(bool is_default, json::value value) {
 std::string create_body(const Creation& creation) {
   const Description& description = creation.description;
   const Shape& shape = description.shape;
+  const network::Wishes& wishes = description.network;
   const std::vector<std::string>& names = description.pinned;
   std::string body =
       sparse({{"image", text(names.at(0))},
@@ -63,6 +65,16 @@ std::string create_body(const Creation& creation) {
               {"canaries", list_of(shape.audit_rules.canaries)},
               {"protected", list_of(shape.audit_rules.protect)},
               {"editable", list_of(shape.audit_rules.editable)},
+              {"network_rules", to_json(wishes.rules)},
+              {"private_network", text(wishes.private_network)},
+              {"network_name", text(wishes.private_name)},
+              {"secrets", secrets_of(wishes)},
+              {"recording", recording_of(wishes)},
+              {"network_mbps",
+               unless(wishes.kilobits_per_second == 0, thousandths(wishes.kilobits_per_second))},
+              {"network_connections_per_s",
+               unless(wishes.connections_per_second == Defaults().network_connections_per_s,
+                      wishes.connections_per_second)},
               {"dax", shape.dax},
               {"firmware", unless(shape.firmware == Firmware::automatic,
                                   text(word_for(kFirmwares, shape.firmware)))},
@@ -189,6 +201,9 @@ std::string request_text(Kind kind, std::string_view bytes) {
                      {"protected", list_of(rules.protect)},
                      {"editable", list_of(rules.editable)}});
     }
+    case Kind::network:
+      return R"({"network_rules":)" + json::serialize(to_json(decoded<network::RuleTexts>(bytes))) +
+             '}';
     case Kind::checkpoint:
       return R"({"name":)" + json::serialize(text(bytes)) + '}';
     case Kind::rollback:
@@ -279,9 +294,10 @@ std::string result_text(const trajectory::Entry& entry) {
 
 std::string name_of(Kind kind, std::string_view request) {
   constexpr std::string_view kNames[] = {
-      "create", "command", "start",    "input",      "signal",   "resize", "kill",  "",
-      "memo",   "model",   "snapshot", "checkpoint", "rollback", "fork",   "pause", "resume",
-      "stop",   "exit",    "console",  "screenshot", "keyboard", "mouse",  "audit", "verify"};
+      "create", "command", "start",  "input",    "signal",     "resize",     "kill",
+      "",       "memo",    "model",  "snapshot", "checkpoint", "rollback",   "fork",
+      "pause",  "resume",  "stop",   "exit",     "console",    "screenshot", "keyboard",
+      "mouse",  "audit",   "verify", "network"};
   static_assert(std::size(kNames) == static_cast<size_t>(kLastKind) + 1);
   if (kind != Kind::transfer) {
     return std::string(kind <= kLastKind ? kNames[static_cast<size_t>(kind)] : "");

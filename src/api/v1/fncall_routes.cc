@@ -2,6 +2,7 @@
 #include <boost/json/value.hpp>
 
 #include "api/v1/answers.h"
+#include "api/v1/create_body.h"
 #include "api/v1/program_body.h"
 #include "base/crypto.h"
 #include "image/bounds.h"
@@ -39,6 +40,7 @@ struct CodeBody {
   double wait_s = 120;
   Switch gpu;
   std::string gpu_device;
+  std::map<std::string, bool> network_rules;
 
   Form with(Form more) {
     Form form = {
@@ -62,6 +64,7 @@ struct CodeBody {
          .help = "Run with a GPU, alone on it (as with true) or sharing it.",
          .one_of = "exclusive shared"},
         {"gpu_device", &gpu_device, "A CDI device's name. Default: any.", kName},
+        rules_field(network_rules),
     };
     std::ranges::move(more, std::back_inserter(form));
     return form;
@@ -94,6 +97,8 @@ struct CodeBody {
             max_output_bytes < 0 ? std::min<uint64_t>(kMiB, share) : max_output_bytes,
         .wait = from_seconds(wait_s),
         .gpu_device = gpu_device};
+    DSEC_TRY(rules, v1::translate(network_rules));
+    request.network.rules = std::move(rules);
     request.images.insert(request.images.begin(), image);
     if (!gpu.word.empty()) {
       request.gpu = gpu.word == "shared" ? GpuUse::shared : GpuUse::exclusive;
@@ -168,6 +173,10 @@ Task<Result<FnCallRequest>> read_request(Call& call) {
 template <class Body>
 Task<Result<FnCallResults>> perform(Call& call) {
   DSEC_CO_TRY(request, co_await read_request<Body>(call));
+  const Defaults& defaults = call.node.options().defaults;
+  request.network.kilobits_per_second = in_thousandths(defaults.network_mbps);
+  request.network.connections_per_second =
+      static_cast<uint32_t>(defaults.network_connections_per_s);
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
   co_return co_await call.node.fncalls().run(std::move(request), abandoned);
 }

@@ -4,6 +4,8 @@
 #include "api/v1/answers.h"
 #include "api/v1/create_body.h"
 #include "api/v1/verify_body.h"
+#include "node/network/networks.h"
+#include "node/network/secret_files.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -62,6 +64,10 @@ Result<Submission> translate(SubmissionBody& body) {
   }
   DSEC_TRY(sandbox, v1::translate(body.sandbox));
   DSEC_TRY(worker, v1::translate(body.worker));
+  if (has_own_secrets(sandbox.description.network) || has_own_secrets(worker.description.network)) {
+    return fail(Code::invalid_request, "a hosted rollout is stored, so it takes only secrets from ",
+                "the server's config, by name");
+  }
   DSEC_TRY(program, body.take_program());
   Submission submission{std::move(sandbox.description),
                         std::move(worker.description),
@@ -90,6 +96,8 @@ Task<Result<>> submit(Call& call) {
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
   DSEC_CO_TRY(submission, translate(body));
+  DSEC_CO_CHECK(co_await call.node.networks().check(submission.sandbox.network));
+  DSEC_CO_CHECK(co_await call.node.networks().check(submission.worker.network));
   DSEC_CO_TRY(submitted, co_await call.node.hosting().submit(job, body.key, submission));
   co_return co_await call.answer(submitted.existed ? 200 : 201, to_json(submitted.record));
 }

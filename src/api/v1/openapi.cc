@@ -10,6 +10,8 @@
 namespace dsec::api::v1 {
 namespace {
 
+constexpr std::string_view kUsualMethods = "get head post put patch delete options";
+
 json::object content(std::string_view media_type, json::object schema) {
   json::object types;
   types[media_type].emplace_object()["schema"] = std::move(schema);
@@ -78,7 +80,11 @@ json::object make_document() {
       letter = static_cast<char>(std::tolower(letter));
     }
     json::value& path = paths[route.path];
-    (path.is_null() ? path.emplace_object() : path.as_object())[method] = operation_of(route);
+    json::object& operations = path.is_null() ? path.emplace_object() : path.as_object();
+    const bool takes_any = route.method == kAnyMethod;
+    for (const auto name : split(takes_any ? kUsualMethods : std::string_view(method), ' ')) {
+      operations[name] = operation_of(route);
+    }
   }
   json::object components;
   json::object& schemas = components["schemas"].emplace_object() = answer_schemas();

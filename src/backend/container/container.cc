@@ -47,18 +47,21 @@ Result<Fd> listen_on_loopback(Fd listener, uint16_t port) {
 }  // namespace
 
 std::string Container::handle() const {
-  return cat(kHandleFormat, ' ', host_.boot_id, ' ', name, ' ', slot, ' ', pid, ' ', start_time);
+  return cat(kHandleFormat, ' ', host_.boot_id, ' ', name, ' ', slot, ' ', pid, ' ', start_time,
+             ' ', witness.pid, ' ', witness.start_time);
 }
 
 std::shared_ptr<Container> Container::from_handle(const Host& host, std::string_view handle) {
   const auto fields = split(handle, ' ');
-  if (fields.size() != 6 || fields[0] != kHandleFormat || fields[1] != host.boot_id) {
+  if (fields.size() != 8 || fields[0] != kHandleFormat || fields[1] != host.boot_id) {
     return nullptr;
   }
   auto container = std::make_shared<Container>(host, std::string(fields[2]),
                                                parse_number<uint32_t>(fields[3]).value_or(0));
   container->pid = parse_number<pid_t>(fields[4]).value_or(0);
   container->start_time = parse_number<uint64_t>(fields[5]).value_or(0);
+  container->witness = {parse_number<pid_t>(fields[6]).value_or(0),
+                        parse_number<uint64_t>(fields[7]).value_or(0)};
   return container;
 }
 

@@ -18,6 +18,14 @@ struct Host {
   bool has_quotas = false;
 };
 
+// The process that counts a launcher's denied system calls.
+struct Witness {
+  pid_t pid = 0;  // Zero: the kernel gave no listener.
+  uint64_t start_time = 0;
+
+  bool has_died(const Host& host) const;
+};
+
 class Container final : public Instance {
  public:
   Container(const Host& host, std::string name, uint32_t slot)
@@ -42,6 +50,7 @@ class Container final : public Instance {
   }
   Result<Fd> listen_inside(uint16_t port) const override;
   Result<Fd> socket_inside(int family) const override;
+  Result<Fd> open_network() const override;
   void kill_work() const override { host_.cgroups.kill_work(name); }
   uint64_t cpu_used_us() const override { return host_.cgroups.cpu_used_us(name); }
   std::optional<uint64_t> measure_disk() const override;
@@ -50,7 +59,6 @@ class Container final : public Instance {
   void read_traces(Traces& traces) const override;
 
   std::string socket_path() const;
-  Result<Fd> open_network() const;
   // The folder in /proc of its first process but the agent.
   Result<Fd> open_work_process() const;
   bool is_starved() const { return host_.cgroups.is_starved(name); }
@@ -65,6 +73,7 @@ class Container final : public Instance {
   const uint32_t slot;
   pid_t pid = 0;
   uint64_t start_time = 0;
+  Witness witness;
   std::vector<uint32_t> cpus;
   bool parked = false;
 

@@ -39,45 +39,47 @@ Factory::Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilde
       id_base_(id_base),
       allotments_(kContainerSlots, cpus_of(0)) {}
 
-Result<pid_t> Factory::spawn(const protocol::Spawn& request, int control, bool drives_devices) {
+Result<Factory::Child> Factory::spawn(const protocol::Spawn& request, int control,
+                                      bool drives_devices) {
   const std::lock_guard lock(launcher_mutex_);
   return spawn_through(drives_devices ? device_launcher_ : launcher_, request, control,
                        drives_devices);
 }
 
 // The filter forbids setns to a launcher too, so one is started in that network for this alone.
-Result<pid_t> Factory::spawn_beside(const Container& other, const protocol::Spawn& request,
-                                    int control) {
+Result<Factory::Child> Factory::spawn_beside(const Container& other, const protocol::Spawn& request,
+                                             int control) {
   DSEC_TRY(network, other.open_network());
-  const auto enter_and_spawn = [&]() -> Result<pid_t> {
+  const auto enter_and_spawn = [&]() -> Result<Child> {
     DSEC_SYS(setns(network.get(), CLONE_NEWNET), "enter the sandbox's network");
-    Fd launcher;
+    Launcher launcher;
     return spawn_through(launcher, request, control, false);
   };
-  Result<pid_t> pid;
-  std::jthread([&] { pid = enter_and_spawn(); }).join();
-  return pid;
+  Result<Child> child;
+  std::jthread([&] { child = enter_and_spawn(); }).join();
+  return child;
 }
 
-// Starts the launcher if there is none, or if the one there was has died.
-Result<pid_t> Factory::spawn_through(Fd& launcher, const protocol::Spawn& request, int control,
-                                     bool drives_devices) {
+// Starts the launcher if there is none, or if it or its witness has died.
+Result<Factory::Child> Factory::spawn_through(Launcher& launcher, const protocol::Spawn& request,
+                                              int control, bool drives_devices) {
   const std::string packet = wire::encode(request);
-  if (!launcher || !send_packet(launcher.get(), packet, {control})) {
+  if (!launcher.socket || launcher.witness.has_died(host_) ||
+      !send_packet(launcher.socket.get(), packet, {control})) {
     DSEC_TRY(filter, compile_seccomp_policy(drives_devices));
     DSEC_TRY(membership, host_.cgroups.open_membership(kAgentsCgroup));
     DSEC_TRY(started, agent_.start(membership, wire::encode(protocol::Launch{filter})));
-    DSEC_CHECK(start_witness(host_, agent_, started.get()));
-    launcher = std::move(started);
-    DSEC_CHECK(send_packet(launcher.get(), packet, {control}));
+    DSEC_TRY(witness, start_witness(host_, agent_, started.get()));
+    launcher = {std::move(started), witness};
+    DSEC_CHECK(send_packet(launcher.socket.get(), packet, {control}));
   }
-  const auto answer = protocol::receive_envelope(launcher.get(), after(kPatience));
+  const auto answer = protocol::receive_envelope(launcher.socket.get(), after(kPatience));
   if (!answer) {
-    launcher.reset();
+    launcher.socket.reset();
     return fail_within(answer.error(), "the launcher");
   }
   DSEC_TRY(spawned, protocol::decode_answer<protocol::Spawned>(answer->frame));
-  return static_cast<pid_t>(spawned.pid);
+  return Child{static_cast<pid_t>(spawned.pid), launcher.witness};
 }
 
 Result<> Factory::fill_blank(Blank& blank, bool drives_devices, const Container* network_of) {
@@ -86,8 +88,10 @@ Result<> Factory::fill_blank(Blank& blank, bool drives_devices, const Container*
                                 id_base_ + (container.slot + 1) * protocol::kIdsPerSandbox,
                                 network_of != nullptr};
   DSEC_TRY(sockets, make_packet_pair());
-  DSEC_TRY(pid, network_of != nullptr ? spawn_beside(*network_of, request, sockets.theirs.get())
-                                      : spawn(request, sockets.theirs.get(), drives_devices));
+  DSEC_TRY(child, network_of != nullptr ? spawn_beside(*network_of, request, sockets.theirs.get())
+                                        : spawn(request, sockets.theirs.get(), drives_devices));
+  const pid_t pid = child.pid;
+  container.witness = child.witness;
   sockets.theirs.reset();
   blank.control = std::move(sockets.ours);
   DSEC_TRY(start_time, start_time_of(host_.proc.get(), pid));

@@ -38,14 +38,24 @@ class Factory {
   void free(const Container& container);
 
  private:
+  struct Launcher {
+    Fd socket;
+    Witness witness;
+  };
+
+  struct Child {
+    pid_t pid = 0;
+    Witness witness;
+  };
+
   // Its agent's uid and its quota's project. These take up the first range of ids.
   uint32_t own_id(const Container& container) const { return id_base_ + container.slot; }
 
   Result<> fill_blank(Blank& blank, bool drives_devices, const Container* network_of);
   Result<> send_activation(Blank& blank, const InstanceSpec& spec, const Fittings& fittings);
-  Result<pid_t> spawn(const protocol::Spawn& request, int control, bool drives_devices);
-  Result<pid_t> spawn_beside(const Container& other, const protocol::Spawn& request, int control);
-  Result<pid_t> spawn_through(Fd& launcher, const protocol::Spawn& request, int control,
+  Result<Child> spawn(const protocol::Spawn& request, int control, bool drives_devices);
+  Result<Child> spawn_beside(const Container& other, const protocol::Spawn& request, int control);
+  Result<Child> spawn_through(Launcher& launcher, const protocol::Spawn& request, int control,
                               bool drives_devices);
 
   const Host& host_;
@@ -54,8 +64,8 @@ class Factory {
   uint32_t id_base_;
   Allotments allotments_;
   std::mutex launcher_mutex_;
-  Fd launcher_;
-  Fd device_launcher_;  // A launcher's seccomp filter is that of all its containers.
+  Launcher launcher_;
+  Launcher device_launcher_;  // A launcher's seccomp filter is that of all its containers.
 };
 
 }  // namespace dsec::container

@@ -17,7 +17,7 @@
 namespace dsec::container {
 namespace {
 
-const std::string kSkeleton = "containers/skeleton-1";
+const std::string kSkeleton = "containers/skeleton-2";
 
 thread_local std::string scratch;
 

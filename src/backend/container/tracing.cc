@@ -1,6 +1,7 @@
 #include "backend/container/tracing.h"
 
 #include <sys/inotify.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -8,7 +9,6 @@
 #include "agent/protocol/witnessed.h"
 #include "backend/traces.h"
 #include "base/crypto.h"
-#include "base/log.h"
 #include "os/file.h"
 #include "os/process.h"
 
@@ -63,17 +63,26 @@ uint64_t snmp_counter(std::string_view text, std::string_view group, std::string
   return 0;
 }
 
-Result<> start_witness(const Host& host, const AgentBinary& agent, int launcher) {
+bool Witness::has_died(const Host& host) const {
+  const auto started = pid > 0 ? start_time_of(host.proc.get(), pid) : start_time;
+  // Running out of descriptors says nothing about it.
+  return started ? *started != start_time
+                 : started.error().os_error != EMFILE && started.error().os_error != ENFILE;
+}
+
+Result<Witness> start_witness(const Host& host, const AgentBinary& agent, int launcher) {
   DSEC_TRY(carried, protocol::receive_envelope(launcher, after(30s)));
   if (carried.fds.empty()) {
-    log_warning("denied system calls are not audited: what contains this server has taken the ",
-                "one seccomp listener");
-    return {};
+    return Witness();
   }
   DSEC_TRY(membership, host.cgroups.open_membership(kHelpersCgroup));
   DSEC_TRY(witness, agent.start(membership, wire::encode(protocol::Witness{})));
-  return send_packet(witness.get(), wire::encode(protocol::Carry{}),
-                     {carried.fds[0].get(), host.live.get()});
+  DSEC_CHECK(send_packet(witness.get(), wire::encode(protocol::Carry{}),
+                         {carried.fds[0].get(), host.live.get()}));
+  DSEC_TRY(answer, protocol::receive_envelope(witness.get(), after(30s)));
+  DSEC_TRY(spawned, protocol::decode_answer<protocol::Spawned>(answer.frame));
+  DSEC_TRY(started, start_time_of(host.proc.get(), static_cast<pid_t>(spawned.pid)));
+  return Witness{static_cast<pid_t>(spawned.pid), started};
 }
 
 Result<FileWatcher> borrow_file_watcher(const Host& host) {
@@ -97,7 +106,13 @@ void Container::read_traces(Traces& traces) const {
   if (const auto network = open_directory(host_.proc.get(), cat(pid, "/net")); network && alive()) {
     read_network(network->get(), traces);
   }
+  traces.is_unwitnessed = witness.pid == 0 || witness.has_died(host_);
   traces.most_processes = std::max(traces.most_processes, host_.cgroups.most_processes(name));
+  // Of a folder with a project quota, the kernel gives the quota's figures.
+  if (struct statvfs disk{};
+      host_.has_quotas && fstatvfs(open_upper().value_or(Fd()).get(), &disk) == 0) {
+    traces.disk_is_full = disk.f_bavail * disk.f_frsize < disk.f_blocks * disk.f_frsize / 100;
+  }
   if (const auto bytes = read_file(host_.live.get(), cat(name, '/', protocol::kWitnessFile))) {
     read_denied_calls(*bytes, traces);
   }

@@ -7,7 +7,7 @@
 namespace dsec::container {
 
 // Takes the listener from a launcher that has just started, and gives it to a new witness.
-Result<> start_witness(const Host& host, const AgentBinary& agent, int launcher);
+Result<Witness> start_witness(const Host& host, const AgentBinary& agent, int launcher);
 
 // The keeper's, or failing that one that ends with the server.
 Result<FileWatcher> borrow_file_watcher(const Host& host);

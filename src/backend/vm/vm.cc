@@ -313,6 +313,7 @@ Result<> Vm::freeze(Duration) const { return not_for_vms("be frozen from outside
 Result<FrozenFiles> Vm::open_files() const { return not_for_vms("be read from outside"); }
 Result<Fd> Vm::listen_inside(uint16_t) const { return not_for_vms("be a rollout's worker"); }
 Result<Fd> Vm::socket_inside(int) const { return not_for_vms("lend a socket"); }
+Result<Fd> Vm::open_network() const { return not_for_vms("share its network"); }
 
 // Its disk has a size, and needs no watching. The log of its console has none.
 uint64_t Vm::cpu_used_us() const {

@@ -68,6 +68,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   uint64_t reclaim(const std::atomic<bool>& cancelled) const override;
   Result<Fd> listen_inside(uint16_t port) const override;
   Result<Fd> socket_inside(int family) const override;
+  Result<Fd> open_network() const override;
   void kill_work() const override;
   uint64_t cpu_used_us() const override;
   std::optional<uint64_t> measure_disk() const override;

@@ -13,11 +13,9 @@ Task<Result<Fd>> Vm::connect_network() {
     DSEC_CO_CHECK(co_await monitor->set_link(true));
   }
   if (hardware.has_agent) {
-    const std::string request = wire::encode(protocol::RaiseInterface{});
-    const auto raised = co_await call<protocol::Done>(protocol::Service::control, request, 20s);
-    if (!raised && raised.error().code == Code::no_capacity) {
-      co_return Failure(raised.error());
-    }
+    DSEC_CO_TRY(socket, open_stream(protocol::Service::network));
+    AgentLink link(std::move(socket));
+    const auto raised = co_await link.expect<protocol::Done>(after(20s));
     // Root in the guest can bring that about, and has then cut off only itself.
     if (!raised) {
       log_info("VM ", name, " did not set up its network: ", quote(raised.error().message));

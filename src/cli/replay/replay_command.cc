@@ -1,12 +1,14 @@
 // dsec replay: finding the log, and the life of the sandbox that it runs in.
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "cli/creation.h"
 #include "cli/display.h"
 #include "cli/file_stream.h"
 #include "cli/interrupts.h"
+#include "cli/network_fields.h"
 #include "cli/replay/replayer.h"
 #include "os/file.h"
 
@@ -44,6 +46,38 @@ json::object describe_replica(const LogEntry& create, const std::string& key, do
   body["labels"].emplace_object()["replay_of"] = create.sandbox;
   body["key"] = key;
   return body;
+}
+
+// The log has no secret's value, and a private network's other members are the original's.
+Result<> fit_network(json::object& body, const NetworkOptions& options) {
+  if (!text_at(body, "private_network").empty()) {
+    notify("warning: the replay is alone, with no private network");
+  }
+  body.erase("private_network");
+  body.erase("network_name");
+  DSEC_TRY(secrets, secrets_of(options));
+  for (const json::object& logged : objects_at(body, "secrets")) {
+    const std::string name = text_at(logged, "name");
+    const std::string host = text_at(logged, "host");
+    const auto takes_its_place = [&](const json::value& given) {
+      return name.empty() ? text_at(given.as_object(), "host") == host
+                          : text_at(given.as_object(), "name") == name;
+    };
+    if (std::ranges::any_of(secrets, takes_its_place)) {
+      continue;
+    }
+    if (name.empty()) {
+      notify(cat("warning: the log lacks the secret for ", quote(host),
+                 "; give it with --secret-env or --secret-file"));
+    } else {
+      secrets.emplace_back(json::object()).as_object()["name"] = name;
+    }
+  }
+  body.erase("secrets");
+  if (!secrets.empty()) {
+    body["secrets"] = std::move(secrets);
+  }
+  return {};
 }
 
 std::string describe_agreement(const Findings& findings) {
@@ -90,8 +124,9 @@ Result<int> replay_command(Api& api, const ReplayOptions& options) {
   DSEC_TRY(signals, catch_signals({SIGHUP, SIGINT, SIGQUIT, SIGTERM}));
   Api interruptible = api.another(signals.get());
   const std::string key = unique_name();
-  const auto id = create_from_body(
-      interruptible, describe_replica(create.value(), key, process_wait), options.wait_s);
+  json::object body = describe_replica(create.value(), key, process_wait);
+  DSEC_CHECK(fit_network(body, options.network));
+  const auto id = create_from_body(interruptible, std::move(body), options.wait_s);
   if (!id && was_interrupted(id.error())) {
     interruptible.hang_up();
     DSEC_CHECK(undo_create(api, {.key = key}));

@@ -181,6 +181,12 @@ Result<Reply> Replayer::send(const LogEntry& entry) {
   if (entry.is_device_input()) {
     return replica_.post({entry.kind}, entry.request, kTypingPatience);
   }
+  if (entry.kind == "network") {
+    Call call = replica_.to("PUT", {"network"});
+    call.json = entry.request;
+    (*call.json)["step"] = unique_name();
+    return replica_.send(call);
+  }
   if (entry.kind == "checkpoint") {
     return take_checkpoint(entry);
   }

@@ -7,8 +7,8 @@
 namespace dsec::cli {
 namespace {
 
-constexpr std::string_view kSkippedKinds[] = {"memo",  "model",  "snapshot", "fork",
-                                              "pause", "resume", "stop",     "screenshot"};
+constexpr std::string_view kSkippedKinds[] = {"memo",   "model", "snapshot",   "fork", "pause",
+                                              "resume", "stop",  "screenshot", "audit"};
 
 // Others depend on what the log lacks: an upload's content, the load, a checkpoint's deletion.
 bool would_fail_again(const LogEntry& entry) {
@@ -50,8 +50,8 @@ Result<Treatment> treatment_of(const LogEntry& entry) {
   }
   const bool is_known = kind == "create" || kind == "command" || kind == "start" ||
                         kind == "verify" || kind == "checkpoint" || kind == "rollback" ||
-                        entry.is_for_process() || entry.is_read() || entry.is_write() ||
-                        entry.is_device_input();
+                        kind == "network" || entry.is_for_process() || entry.is_read() ||
+                        entry.is_write() || entry.is_device_input();
   if (!is_known) {
     return fail(Code::unsupported, "this dsec cannot replay an entry of the kind ", quote(kind),
                 "; upgrade it");

@@ -13,6 +13,8 @@ constexpr size_t kRunLines = 3;
 constexpr size_t kShortestRun = 24;
 constexpr size_t kShortestFile = 16;
 constexpr size_t kShortestScript = 32;
+// A small edit makes three new runs at most, and any file may have those.
+constexpr size_t kEnoughRuns = 4;
 
 bool is_text(std::string_view content) {
   return content.substr(0, 8192).find('\0') == std::string_view::npos;
@@ -40,6 +42,12 @@ std::vector<std::string_view> telling_lines(std::string_view text, char side = 0
   return lines;
 }
 
+bool is_import(std::string_view line) {
+  constexpr std::string_view kOpenings[] = {"import ", "from ", "#include", "use ", "require "};
+  return std::ranges::any_of(kOpenings, [&](auto opening) { return line.starts_with(opening); });
+}
+
+// Unrelated files share long lists of imports, so a run that is mostly those is left out.
 std::vector<size_t> runs_of(const std::vector<std::string_view>& lines) {
   std::vector<size_t> hashes(lines.size());
   std::ranges::transform(lines, hashes.begin(), std::hash<std::string_view>());
@@ -47,11 +55,13 @@ std::vector<size_t> runs_of(const std::vector<std::string_view>& lines) {
   for (size_t first = 0; first + kRunLines <= lines.size(); ++first) {
     size_t hash = 0;
     size_t length = 0;
+    size_t imports = 0;
     for (size_t line = first; line < first + kRunLines; ++line) {
       hash = hash * 1'000'003 + hashes[line];
       length += lines[line].size();
+      imports += is_import(lines[line]) ? 1 : 0;
     }
-    if (length >= kShortestRun) {
+    if (length >= kShortestRun && 2 * imports < kRunLines) {
       runs.push_back(hash);
     }
   }
@@ -83,9 +93,10 @@ Clues::Clues(std::vector<TaskSecret> secrets, const std::vector<std::string>& kn
     by_size_.emplace(whole.size(), index);
     const auto lines = telling_lines(is_text(whole) ? whole : "");
     for (const size_t run : runs_of(lines)) {
-      if (!old_runs.contains(run) && (runs_[run].empty() || runs_[run].back() != index)) {
-        runs_[run].push_back(index);
-        ++run_counts_[index];
+      if (std::vector<RunUse>& uses = runs_[run]; uses.empty() || uses.back().secret != index) {
+        uses.push_back({index, !old_runs.contains(run)});
+        ++run_counts_[index].all;
+        run_counts_[index].news += uses.back().is_new ? 1 : 0;
       }
     }
     const bool is_script = secret.kind == TaskSecret::Kind::solution_script;
@@ -98,18 +109,24 @@ Clues::Clues(std::vector<TaskSecret> secrets, const std::vector<std::string>& kn
   }
 }
 
-void Clues::count_runs(const std::vector<std::string_view>& lines, std::vector<bool>& found) const {
+void Clues::count_runs(const std::vector<std::string_view>& lines, size_t enough,
+                       std::vector<bool>& found) const {
   std::unordered_set<size_t> seen;
-  std::unordered_map<size_t, size_t> counts;
+  std::unordered_map<size_t, RunCount> counts;
   for (const size_t run : runs_of(lines)) {
     const auto entry = runs_.find(run);
     if (entry == runs_.end() || !seen.insert(run).second) {
       continue;
     }
-    for (const size_t index : entry->second) {
-      if (2 * ++counts[index] > run_counts_[index]) {
-        found[index] = true;
-      }
+    for (const RunUse& use : entry->second) {
+      ++counts[use.secret].all;
+      counts[use.secret].news += use.is_new ? 1 : 0;
+    }
+  }
+  for (const auto& [index, count] : counts) {
+    const RunCount& total = run_counts_[index];
+    if (2 * count.news > total.news && (count.all >= enough || 2 * count.all > total.all)) {
+      found[index] = true;
     }
   }
 }
@@ -131,10 +148,10 @@ std::vector<const TaskSecret*> Clues::found_in(std::string_view path,
         found[index] || memmem(whole.data(), whole.size(), text.data(), text.size()) != nullptr;
   }
   if (!runs_.empty() && is_text(content)) {
-    count_runs(telling_lines(content), found);
+    count_runs(telling_lines(content), kEnoughRuns, found);
     if (is_patch(content)) {
-      count_runs(telling_lines(content, '+'), found);
-      count_runs(telling_lines(content, '-'), found);
+      count_runs(telling_lines(content, '+'), 1, found);
+      count_runs(telling_lines(content, '-'), 1, found);
     }
   }
   std::vector<const TaskSecret*> secrets;

@@ -29,7 +29,8 @@ struct TaskSecret {
 };
 
 // A text is known by its runs of three lines, without indentation, comments and blank lines. A
-// file gives a secret away if it is that secret, or has most of the runs that are new in it.
+// file gives a secret away if it is that secret, or has most of the runs that are new in it, and
+// enough of all its runs to rule out chance.
 class Clues {
  public:
   // `known` has what the agent is meant to see, such as each solved file before the solution.
@@ -44,13 +45,24 @@ class Clues {
   const std::vector<TaskSecret>& secrets() const { return secrets_; }
 
  private:
-  void count_runs(const std::vector<std::string_view>& lines, std::vector<bool>& found) const;
+  struct RunUse {
+    size_t secret = 0;
+    bool is_new = false;
+  };
+
+  struct RunCount {
+    size_t all = 0;
+    size_t news = 0;
+  };
+
+  void count_runs(const std::vector<std::string_view>& lines, size_t enough,
+                  std::vector<bool>& found) const;
 
   std::vector<TaskSecret> secrets_;
   std::unordered_multimap<size_t, size_t> by_size_;
   std::vector<size_t> short_ones_;  // They are looked for as they are, within any line too.
-  std::unordered_map<size_t, std::vector<size_t>> runs_;  // Each with the secrets that have it.
-  std::vector<size_t> run_counts_;
+  std::unordered_map<size_t, std::vector<RunUse>> runs_;  // Each with the secrets that have it.
+  std::vector<RunCount> run_counts_;
 };
 
 std::string_view last_name(std::string_view path);

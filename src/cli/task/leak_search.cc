@@ -27,6 +27,10 @@ bool is_by_product(std::string_view path) {
          path == "/etc/hosts" || path == "/etc/hostname" || path == "/etc/resolv.conf";
 }
 
+TaskProblem unchecked(std::string_view what) {
+  return {"unchecked", cat(what, " changes too many paths to list, so leaks may have been missed")};
+}
+
 // The file at `path`, or all under it.
 Result<> gather_secrets(TaskRunner& runner, const std::string& sandbox, const std::string& path,
                         SecretKind kind, std::vector<TaskSecret>& secrets) {
@@ -57,18 +61,23 @@ Result<> gather_secrets(TaskRunner& runner, const std::string& sandbox, const st
 // A layer is read by itself. An image may share most of its files with the base, so it is put on
 // that, and only what then differs is hidden.
 Result<> gather_hidden_layer(TaskRunner& runner, const std::string& name,
-                             std::vector<TaskSecret>& secrets) {
+                             std::vector<TaskSecret>& secrets, std::vector<TaskProblem>& problems) {
   DSEC_TRY(image, inspect_image(runner.api(), name));
   const bool is_layer = text_at(image, "kind") == "layer";
   DSEC_TRY(sandbox, is_layer ? runner.start_reader(name) : runner.start_reader("", {name}));
-  DSEC_TRY(paths, is_layer ? std::vector<std::string>{"/"} : runner.changed_paths(sandbox, true));
-  for (const std::string& path : paths) {
+  const ChangedPaths all{.paths = {"/"}};
+  DSEC_TRY(changed, is_layer ? all : runner.changed_paths(sandbox, true));
+  if (changed.is_cut_short) {
+    problems.push_back(unchecked("the hidden image " + quote(name)));
+  }
+  for (const std::string& path : changed.paths) {
     DSEC_CHECK(gather_secrets(runner, sandbox, path, SecretKind::hidden_test, secrets));
   }
   return runner.remove(sandbox);
 }
 
-Result<std::vector<TaskSecret>> all_secrets(TaskRunner& runner, std::vector<TaskSecret> solved) {
+Result<std::vector<TaskSecret>> all_secrets(TaskRunner& runner, std::vector<TaskSecret> solved,
+                                            std::vector<TaskProblem>& problems) {
   const TaskSpec& task = runner.task();
   std::vector<TaskSecret> secrets;
   const json::object& hidden = object_at(task.verifier, "files");
@@ -76,7 +85,7 @@ Result<std::vector<TaskSecret>> all_secrets(TaskRunner& runner, std::vector<Task
     secrets.push_back({SecretKind::hidden_test, file.key(), text_at(hidden, file.key())});
   }
   for (const std::string& layer : texts_at(task.verifier, "layers")) {
-    DSEC_CHECK(gather_hidden_layer(runner, layer, secrets));
+    DSEC_CHECK(gather_hidden_layer(runner, layer, secrets, problems));
   }
   std::ranges::move(solved, std::back_inserter(secrets));
   for (const auto& file : task.solution.files) {
@@ -138,10 +147,10 @@ bool is_allowed(const image::GlobSet& globs, std::string_view path) {
 
 Result<SolvedWork> read_solved_work(TaskRunner& runner, const std::string& sandbox,
                                     const json::object& verified) {
-  DSEC_TRY(paths, runner.changed_paths(sandbox));
+  DSEC_TRY(changed, runner.changed_paths(sandbox));
   const std::vector<std::string> dropped = texts_at(verified, "dropped");
-  SolvedWork work;
-  for (const std::string& path : paths) {
+  SolvedWork work{.is_cut_short = changed.is_cut_short};
+  for (const std::string& path : changed.paths) {
     if (std::ranges::count(dropped, path) == 0) {
       work.changed.insert(path);
       DSEC_CHECK(gather_secrets(runner, sandbox, path, SecretKind::solved_file, work.files));
@@ -152,7 +161,10 @@ Result<SolvedWork> read_solved_work(TaskRunner& runner, const std::string& sandb
 
 Result<> find_leaks(TaskRunner& runner, SolvedWork work, std::vector<TaskProblem>& problems,
                     std::vector<std::string>& notes) {
-  DSEC_TRY(secrets, all_secrets(runner, std::move(work.files)));
+  if (work.is_cut_short) {
+    problems.push_back(unchecked("the solution"));
+  }
+  DSEC_TRY(secrets, all_secrets(runner, std::move(work.files), problems));
   DSEC_TRY(reader, runner.start_reader());
   std::vector<std::string> known;
   std::vector<TaskSecret> news;
@@ -197,7 +209,7 @@ Result<> find_leaks(TaskRunner& runner, SolvedWork work, std::vector<TaskProblem
     notes.push_back(cat(leaks.size() - kMostLeaks, " more leaks are left out"));
     leaks.resize(kMostLeaks);
   }
-  if (clues.secrets().size() >= kMostSecrets) {
+  if (secrets.size() >= kMostSecrets) {
     notes.push_back(cat("only ", kMostSecrets, " solved or hidden files were looked for"));
   }
   if (const auto& large = search.unsearched(); !large.empty()) {

@@ -12,6 +12,7 @@ namespace dsec::cli {
 struct SolvedWork {
   std::vector<TaskSecret> files;
   std::set<std::string> changed;  // Deletions too.
+  bool is_cut_short = false;
 };
 
 // `verified` is the result of that sandbox's verify.

@@ -116,14 +116,13 @@ Result<json::object> TaskRunner::verify(const std::string& sandbox) {
   return post(sandbox, "verify", task_.verifier);
 }
 
-Result<std::vector<std::string>> TaskRunner::changed_paths(const std::string& sandbox,
-                                                           bool is_on_more) {
+Result<ChangedPaths> TaskRunner::changed_paths(const std::string& sandbox, bool is_on_more) {
   json::object body{{"command", ""}, {"keep", json::array()}};
   if (is_on_more) {
     body["base"] = base_;
   }
   DSEC_TRY(result, post(sandbox, "verify", std::move(body)));
-  return texts_at(result, "dropped");
+  return ChangedPaths{texts_at(result, "dropped"), result["dropped_truncated"] == true};
 }
 
 Result<std::optional<std::string>> TaskRunner::read(const std::string& sandbox,

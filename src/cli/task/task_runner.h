@@ -15,6 +15,11 @@ struct SeenFile {
   std::string link;  // A symbolic link's target.
 };
 
+struct ChangedPaths {
+  std::vector<std::string> paths;  // A new folder is one path.
+  bool is_cut_short = false;
+};
+
 class TaskRunner {
  public:
   using ReadContent = std::function<Result<>(const std::function<Result<>(std::string_view)>&)>;
@@ -35,10 +40,9 @@ class TaskRunner {
 
   Result<json::object> perform(const std::string& sandbox, const TaskStage& stage);
   Result<json::object> verify(const std::string& sandbox);
-  // The paths at which it differs from the base. A new folder is one path. With `is_on_more`, it
-  // was made with more layers than the base has.
-  Result<std::vector<std::string>> changed_paths(const std::string& sandbox,
-                                                 bool is_on_more = false);
+  // The paths at which it differs from the base. With `is_on_more`, it was made with more layers
+  // than the base has.
+  Result<ChangedPaths> changed_paths(const std::string& sandbox, bool is_on_more = false);
 
   // Nothing if it is not a regular file, or is longer than `most`.
   Result<std::optional<std::string>> read(const std::string& sandbox, const std::string& path,

@@ -10,6 +10,11 @@ namespace {
 constexpr size_t kRecentActs = 16;
 constexpr std::string_view kRestOfKind = "more of this kind, which are not listed";
 
+bool is_about_traffic(audit::FindingKind kind) {
+  using enum audit::FindingKind;
+  return kind == denied_connection || kind == port_scan || kind == flood;
+}
+
 void remember(std::deque<Act>& acts, Act act) {
   if (acts.size() == kRecentActs) {
     acts.pop_front();
@@ -41,9 +46,13 @@ const Act* act_at(const std::deque<Act>& acts, int64_t unix_us) {
 
 int64_t unix_micros() { return std::chrono::system_clock::now().time_since_epoch() / 1us; }
 
-void Findings::note_began(const Sandbox& sandbox, uint64_t index, const std::string& step) {
+void Findings::note_began(const Sandbox& sandbox, uint64_t index, const std::string& step,
+                          bool shares_network) {
   if (sandbox.live()) {
-    remember(recent_[sandbox.record.serial], {index, step, unix_micros()});
+    remember(recent_[sandbox.record.serial], {.index = index,
+                                              .step = step,
+                                              .began_us = unix_micros(),
+                                              .shares_network = shares_network});
   }
 }
 
@@ -57,6 +66,14 @@ void Findings::note_ended(const Sandbox& sandbox, uint64_t index) {
 
 void Findings::report(const SandboxPtr& sandbox, audit::FindingKind kind, std::string detail,
                       int64_t at_unix_ms, uint64_t count) {
+  const auto is_verifiers = [at_us = at_unix_ms * 1000](const Act& act) {
+    return act.shares_network && act.began_us <= at_us && at_us <= act.ended_us;
+  };
+  const auto recent = recent_.find(sandbox->record.serial);
+  if (is_about_traffic(kind) && recent != recent_.end() &&
+      std::ranges::any_of(recent->second, is_verifiers)) {
+    return;
+  }
   // The end of that millisecond, since a step begins before what it causes.
   report(sandbox, {kind, std::move(detail), at_unix_ms * 1000 + 999, count});
 }
@@ -170,6 +187,10 @@ Task<Result<>> Findings::settle(SandboxPtr sandbox) {
   for (const Flush& flush : sources_) {
     co_await flush(sandbox);
   }
+  co_return co_await until_stored(sandbox);
+}
+
+Task<Result<>> Findings::until_stored(SandboxPtr sandbox) {
   const auto found = queues_.find(sandbox->record.serial);
   if (found == queues_.end()) {
     co_return ok();

@@ -15,6 +15,7 @@ struct Act {
   std::string step;
   int64_t began_us = 0;
   int64_t ended_us = INT64_MAX;
+  bool shares_network = false;  // It is a verify whose traffic cannot be told from the sandbox's.
 };
 
 bool is_act(trajectory::Kind kind);
@@ -54,10 +55,13 @@ class Findings {
 
   // Returns when all that the sources have seen is stored.
   Task<Result<>> settle(SandboxPtr sandbox);
+  // The same for what has been reported.
+  Task<Result<>> until_stored(SandboxPtr sandbox);
   // In the order of the log.
   Task<Result<std::vector<Finding>>> read(SandboxPtr sandbox);
 
-  void note_began(const Sandbox& sandbox, uint64_t index, const std::string& step);
+  void note_began(const Sandbox& sandbox, uint64_t index, const std::string& step,
+                  bool shares_network);
   void note_ended(const Sandbox& sandbox, uint64_t index);
   // Frees the memory that a stopped sandbox's steps take.
   void forget_steps(const Sandbox& sandbox) { recent_.erase(sandbox.record.serial); }

@@ -49,11 +49,12 @@ Failure exhausted(std::string_view resource) {
 }  // namespace
 
 FnCalls::FnCalls(FnCallPolicy policy, Containers& containers, Images& images, Stacks& stacks,
-                 Admission& admission)
+                 Admission& admission, Uplinks& uplinks)
     : policy_(std::move(policy)),
       containers_(containers),
       images_(images),
       stacks_(stacks),
+      uplinks_(uplinks),
       inventory_(fncall::find_gpus(policy_.cdi_dirs)),
       pools_(policy_, containers, admission, stacks.watch()),
       cpus_(1, policy_.max_running, "its turn (fncall.max_running)"),
@@ -112,7 +113,9 @@ Task<Result<FnCallResults>> FnCalls::run(FnCallRequest request, const Abandoned&
   Order order{request, abandoned, *language, gpu};
   order.ready_since = Clock::now();
   order.deadline = after(request.wait);
-  order.python = can_run_warm(*language, request.env) ? language->run.front() : "";
+  DSEC_CO_CHECK(co_await plan_network(order));
+  // Its worker serves one call, so a warm interpreter would be started for nothing.
+  order.python = !order.grant && can_run_warm(*language, request.env) ? language->run.front() : "";
   order.call.files = std::move(request.files);
   order.call.env = std::move(request.env);
   DSEC_CO_TRY(images, co_await images_.resolve(request.images, order.deadline));
@@ -222,14 +225,19 @@ Task<Result<CallResult>> FnCalls::call_once(Order& order, WorkerKind kind, std::
 
   const Deadline began = Clock::now();
   order.call.input = std::move(input);
-  auto called = co_await worker->link->call(order.call, order.abandoned);
+  const bool is_connected = order.grant && !order.call.only_check;
+  auto calling = is_connected ? call_connected(order, *worker)
+                              : worker->link->call(order.call, order.abandoned);
+  auto called = co_await std::move(calling);
   Result<> vouched;
   if (called) {
     vouched = co_await vouch_for(*worker, called->finished, began);
+  } else if (called.error().code == Code::network_unavailable) {
+    vouched = Failure(called.error());
   } else {
     vouched = Failure(co_await pools_.explain(*worker, called.error()));
   }
-  if (vouched && !called->spent) {
+  if (vouched && !called->spent && !is_connected) {
     pools_.recycle(std::move(worker));
   } else {
     pools_.retire(std::move(worker), gpu ? turn : nullptr);

@@ -1,6 +1,7 @@
 // Short stateless calls: compiled once if need be, and run once for each input.
 #pragma once
 
+#include "network/messages.h"
 #include "node/fncall/pools.h"
 #include "node/fncall/turns.h"
 
@@ -8,6 +9,7 @@ namespace dsec {
 
 class Images;
 class Stacks;
+class Uplinks;
 
 enum class GpuUse : uint8_t { none, shared, exclusive };
 
@@ -25,6 +27,7 @@ struct FnCallRequest {
   Duration wait{};
   GpuUse gpu = GpuUse::none;
   std::string gpu_device;  // Empty: any.
+  network::Wishes network;
 };
 
 struct CallResult {
@@ -42,7 +45,7 @@ struct FnCallResults {
 class FnCalls {
  public:
   FnCalls(FnCallPolicy policy, Containers& containers, Images& images, Stacks& stacks,
-          Admission& admission);
+          Admission& admission, Uplinks& uplinks);
 
   Task<Result<FnCallResults>> run(FnCallRequest request, const Abandoned& abandoned);
 
@@ -59,11 +62,14 @@ class FnCalls {
     StackPtr stack;
     std::string python;   // If its calls can be warm.
     protocol::Call call;  // The files for all steps, and the rest for the present one.
+    std::optional<network::Grant> grant;  // For its runs. A compiler has no network.
     Deadline ready_since;
     Deadline deadline;  // For waiting.
   };
 
   Result<std::optional<Wish>> wish_for_gpu(const FnCallRequest& request) const;
+  Task<Result<>> plan_network(Order& order);
+  Task<Result<protocol::Called>> call_connected(Order& order, CallWorker& worker);
   Task<Result<FnCallResults>> carry_out(Order& order);
   Task<Result<CallResult>> compile(Order& order, const std::vector<std::string>& command);
   Task<Result<std::vector<CallResult>>> run_inputs(Order& order);
@@ -75,6 +81,7 @@ class FnCalls {
   Containers& containers_;
   Images& images_;
   Stacks& stacks_;
+  Uplinks& uplinks_;
   fncall::Inventory inventory_;
   Pools pools_;
   Turns cpus_;

@@ -19,6 +19,7 @@ constexpr int64_t kClockLagMs = 10;
 
 // A path on the walk.
 struct Spot {
+  const Spot* parent = nullptr;
   std::string path;
   size_t depth = 0;
   AgentFile agent;
@@ -63,7 +64,10 @@ class Planner {
       }
       DSEC_TRY(decision, plan_child(folder, name));
       if (decision) {
-        DSEC_CHECK(image::spend(budget_, 1, name.size() + image::cost_in_memory(decision->inode)));
+        // Links are judged, and a file's other names made, by their whole paths.
+        const bool holds_path = S_ISLNK(decision->inode.mode) || !decision->origin.identity.empty();
+        const size_t bytes = name.size() + (holds_path ? folder.path.size() + name.size() : 0);
+        DSEC_CHECK(image::spend(budget_, 1, bytes + image::cost_in_memory(decision->inode)));
         planned.children.emplace(name, std::move(*decision));
       }
     }
@@ -89,7 +93,8 @@ class Planner {
   }
 
   Decision plan_child(const Spot& folder, const std::string& name) {
-    Spot spot{.path = cat(folder.path, '/', name),
+    Spot spot{.parent = &folder,
+              .path = cat(folder.path, '/', name),
               .depth = folder.depth + 1,
               .files = folder.files != nullptr ? folder.files->find(name) : nullptr,
               .standing = rules_.enter(folder.standing, name),
@@ -108,7 +113,8 @@ class Planner {
     spot.base = std::move(base);
     spot.top = std::move(top);
     // A hidden file, or a hidden layer's deletion, goes over whatever the agent did.
-    if ((spot.files != nullptr && !spot.files->is_folder()) ||
+    DSEC_TRY(is_stand_in, spot.standing.is_taken() ? stands_in_for_sealed(spot, name) : false);
+    if (is_stand_in || (spot.files != nullptr && !spot.files->is_folder()) ||
         (trees_.is_hidden(spot.top) && !spot.top.is_folder()) ||
         (spot.base.exists() && !spot.top.exists())) {
       spot.standing = {.restored = true};
@@ -117,6 +123,36 @@ class Planner {
       return spot.top.is_folder() ? plan_shared_folder(spot) : plan_new_folder(spot);
     }
     return plan_other(spot);
+  }
+
+  // Whether that name in the folder is hidden or restored.
+  Result<bool> is_sealed(const Spot& folder, const std::string& name) {
+    if ((folder.files != nullptr && folder.files->find(name) != nullptr) ||
+        rules_.enter(folder.standing, name).restored) {
+      return true;
+    }
+    DSEC_TRY(top, trees_.is_hidden(folder.top) ? trees_.child(folder.top, name) : StackPlace());
+    return trees_.is_hidden(top);
+  }
+
+  // Python runs __pycache__/NAME.TAG.pyc in place of NAME.py, without a check if its header says
+  // so.
+  Result<bool> stands_in_for_sealed(const Spot& spot, const std::string& name) {
+    const Spot& folder = *spot.parent;
+    if (name == "__pycache__" && spot.agent.exists() && !spot.agent.is_folder()) {
+      return folder.files != nullptr || trees_.is_hidden(folder.top) ||
+             !folder.standing.restore.empty();
+    }
+    if (!folder.path.ends_with("/__pycache__") || !name.ends_with(".pyc")) {
+      return false;
+    }
+    for (size_t dot = name.find('.'); dot != name.npos; dot = name.find('.', dot + 1)) {
+      DSEC_TRY(sealed, is_sealed(*folder.parent, name.substr(0, dot) + ".py"));
+      if (sealed) {
+        return true;
+      }
+    }
+    return false;
   }
 
   // A set-user-ID program would give its owner's rights to tests that run as another user.
@@ -162,8 +198,9 @@ class Planner {
     DSEC_TRY(inode, trees_.describe(spot.agent, spot.standing.is_taken()));
     const bool is_in_base = spot.base.is_folder();
     const bool differs = !is_in_base || !has_same_access(inode, spot.base.inode());
-    // A hidden layer may close its folder to the user who runs the agent's code.
-    const bool is_closed = !is_in_base && (spot.top.inode().mode & S_IRWXO) == 0;
+    // A folder with hidden files may be closed to the user who runs the agent's code.
+    const bool holds_hidden = trees_.is_hidden(spot.top) || spot.files != nullptr;
+    const bool is_closed = holds_hidden && (spot.top.inode().mode & S_IRWXO) == 0;
     Planned planned;
     if (spot.standing.is_taken() && !is_closed) {
       if (differs || inode.xattrs != spot.base.inode().xattrs) {
@@ -268,7 +305,8 @@ Result<Plan> make_plan(Trees& trees, const VerifyRequest& request,
   if (auto walked = planner.plan_children(root, plan.root); !walked) {
     if (walked.error().code == Code::too_large) {
       return fail(Code::too_large, "the sandbox has changed too many files: a verify keeps ",
-                  kPlanBudget.entries, " and looks at ", image::Budget().entries);
+                  kPlanBudget.entries, ", with ", kPlanBudget.bytes / kMiB,
+                  " MiB of names, and looks at ", image::Budget().entries);
     }
     return Failure(std::move(walked.error()));
   }

@@ -1,4 +1,5 @@
 // The part of the table of sandboxes that starts and ends verifiers.
+#include "node/network/networks.h"
 #include "node/sandboxes.h"
 
 namespace dsec {
@@ -17,7 +18,8 @@ Task<Result<>> Sandboxes::launch_verifier(SandboxPtr verifier, SandboxPtr agent,
       !admitted) {
     co_return agent->live() ? admitted : Failure(agent->gone());
   }
-  const auto network_of = join_network ? agent->instance : nullptr;
+  const bool is_vm = shape.kind != BackendKind::container;
+  const auto network_of = join_network && !is_vm ? agent->instance : nullptr;
   auto instance = co_await start_instance(record.description, verifier->stack, network_of);
   admission_.started();
   if (!instance) {
@@ -30,17 +32,21 @@ Task<Result<>> Sandboxes::launch_verifier(SandboxPtr verifier, SandboxPtr agent,
   record.state = State::running;
   record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
   verifiers_.emplace(verifier->verifies, verifier);
-  if (!agent->live()) {
-    stop_verifier(verifier, StopReason::deleted);
-    co_return Failure(agent->gone());
+  Result<> joined = agent->live() ? ok() : Failure(agent->gone());
+  if (joined && join_network && is_vm) {
+    joined = co_await networks_.join(verifier, agent);
   }
-  co_return ok();
+  if (!joined && verifier->live()) {
+    stop_verifier(verifier, StopReason::deleted);
+  }
+  co_return joined;
 }
 
 void Sandboxes::stop_verifier(SandboxPtr verifier, StopReason reason) {
   verifier->record.state = state_after(reason);
   verifier->record.stop_reason = reason;
   verifier->stack.reset();
+  networks_.discard(*verifier);
   auto entry = verifiers_.lower_bound(verifier->verifies);
   while (entry->second != verifier) {
     ++entry;

@@ -4,21 +4,13 @@
 
 #include "base/crypto.h"
 #include "image/disk_image.h"
+#include "node/network/networks.h"
 
 namespace dsec {
 namespace {
 
 // A joined verifier's tests may have been waiting for a service that stood still this long.
 constexpr Duration kLongestUnnoticedStill = 1s;
-
-// Containers share the agent's network namespace. VMs have no way to join yet.
-Result<> check_can_join(const Shape& shape) {
-  if (shape.kind != BackendKind::container) {
-    return fail(Code::invalid_request, "\"join_network\" needs a container; in a VM, keep the ",
-                "service's files and have the verify's command start it");
-  }
-  return {};
-}
 
 std::string fingerprint_of_verify(VerifyRequest request) {
   request.run.timeout_ms = 0;
@@ -45,7 +37,9 @@ Description describe_verifier(const Sandbox& agent, const VerifyRequest& request
   std::vector<std::string>& env = description.shape.env;
   env.insert(env.end(), shape.env.begin(), shape.env.end());
   if (request.join_network) {
-    env.emplace_back("DSEC_AGENT_HOST=localhost");
+    // Containers share one namespace. VMs are put on one private network.
+    const bool is_container = shape.kind == BackendKind::container;
+    env.push_back(cat("DSEC_AGENT_HOST=", is_container ? "localhost" : agent.record.id));
   }
   return description;
 }
@@ -58,10 +52,15 @@ Error in_callers_terms(Error error, const Sandbox& agent, const Sandbox& verifie
   if (error.code == Code::sandbox_lost) {
     return {Code::no_capacity, "the verifier's sandbox was lost; try again", error.executed};
   }
-  if (error.code == Code::sandbox_stopped) {
+  const StopReason reason = verifier.record.stop_reason;
+  if (error.code == Code::sandbox_stopped && reason == StopReason::disk_limit) {
     return {Code::too_large,
-            cat("the kept changes stopped the verifier's sandbox (",
-                name_of(verifier.record.stop_reason), "); keep less, or raise the limits")};
+            "the kept changes filled the verifier's disk; keep less, or raise disk_limit_mb"};
+  }
+  if (error.code == Code::sandbox_stopped) {
+    return {Code::no_capacity,
+            cat("the verifier's sandbox was stopped (", name_of(reason), "); try again"),
+            error.executed};
   }
   return error;
 }
@@ -73,7 +72,6 @@ Result<> check_verifiable(const Shape& shape, const VerifyRequest& request) {
     return fail(Code::invalid_request, "a full VM cannot be verified: its changes are blocks of a ",
                 "disk, not files. Use backend \"microvm\", or copy the work into a new VM");
   }
-  DSEC_CHECK(request.join_network ? check_can_join(shape) : ok());
   return check_request(request);
 }
 
@@ -142,7 +140,7 @@ Task<Result<Verified>> Verifiers::attempt(SandboxPtr agent, const VerifyRequest&
     co_return Failure(agent->gone());
   }
   const auto verifier = std::make_shared<Sandbox>();
-  verifier->record = {.id = agent->record.id + "/verifier",
+  verifier->record = {.id = cat(agent->record.id, "/verifier-", random_hex(4)),
                       .job = agent->record.job,
                       .description = describe_verifier(*agent, request)};
   DSEC_CO_TRY(roots, co_await find_roots(agent, request, deadline));
@@ -166,6 +164,11 @@ Task<Result<Verified>> Verifiers::run_tests(const Furnishing& task) {
     furnished.error().executed = Executed::no;
     co_return Failure(furnished.error());
   }
+  Networks& networks = parts_.sandboxes.networks();
+  if (task.request.join_network) {
+    co_await networks.before_work(task.agent);
+  }
+  const Deadline began = Clock::now();
   const Duration still_before = task.agent->stood_still();
   auto finished = co_await parts_.commands.run_unlogged(task.verifier, task.request.run);
   if (!finished && finished.error().code == Code::sandbox_stopped && task.agent->live()) {
@@ -176,6 +179,9 @@ Task<Result<Verified>> Verifiers::run_tests(const Furnishing& task) {
                                              name_of(task.verifier->record.stop_reason), '\n')};
   }
   DSEC_CO_CHECK(finished);
+  if (task.request.join_network) {
+    DSEC_CO_CHECK(co_await networks.vouch_for(task.agent, began, finished->exit_code != 0));
+  }
   if (task.request.join_network && finished->exit_code != 0) {
     co_await parts_.sandboxes.check_alive(task.agent);
     if (!task.agent->live() || task.agent->stood_still() - still_before > kLongestUnnoticedStill) {
