@@ -51,7 +51,8 @@ sanitize: tools
 		tests/integration/test_processes.py tests/integration/test_faults.py \
 		tests/integration/test_admission.py tests/integration/test_pause.py \
 		tests/integration/test_jobs.py tests/integration/test_fork.py \
-		tests/integration/test_hosted.py tests/integration/test_model_calls.py \
+		tests/integration/test_hosted.py tests/integration/test_network_recordings.py \
+		tests/integration/test_model_calls.py tests/integration/test_pressure.py -k "not vm" \
 		tests/integration/test_broken_agent.py tests/integration/test_audit.py
 
 fuzz:

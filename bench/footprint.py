@@ -10,10 +10,11 @@ from tests.harness import Sandbox, Server, host
 
 from .api import Api
 from .report import Row, compared
-from .setting import Scale, running_server
-from .timing import Samples, sample_create, share_out
+from .setting import CONCURRENCY, Scale, running_server
+from .timing import PAUSE_S, Samples, sample_create, share_out
 
 MIB = 1 << 20
+BLANKS = 4  # The default of container.warm_pool.
 MEMORY_PARTS = (
     *("Slab", "Percpu", "PageTables", "KernelStack", "VmallocUsed"),
     *("AnonPages", "Shmem", "Cached", "Buffers"),
@@ -57,41 +58,71 @@ def sample_creates(server: Server, count: int) -> Samples:
 
 
 def density(scale: Scale) -> list[Row]:
-    count = scale.of(3200)
-    with running_server() as server:
+    count = scale.of(10_000)
+    sandboxes: list[str] = []
+    answers, wakes = Samples(), Samples()
+    with running_server(f"admission.max_sandboxes = {count + 1}") as server:
 
         def fill(turns: Iterator[int]) -> None:
             with Api(server) as api:
-                for _ in turns:
-                    api.create_and_echo()
+                sandboxes.extend(api.create_and_echo() for _ in turns)
 
-        with_none = sample_creates(server, scale.of(200))
+        def ask_each(turns: Iterator[int]) -> None:
+            with Api(server) as api:
+                for number in turns:
+                    api.echo(sandboxes[number], timer=answers.take)
+
+        def growth_kib() -> dict[str, float]:
+            return {part: (kib - before[part]) / count for part, kib in host_memory_kib().items()}
+
+        with_none = sample_creates(server, scale.of(100))
         time.sleep(scale.of(5))  # The kernel frees what those creates used only after a while.
         before = host_memory_kib()
         share_out(count, fill)
-        time.sleep(scale.of(5))
-        each_kib = {part: (kib - before[part]) / count for part, kib in host_memory_kib().items()}
-        cpu_percent = idle_cpu_percent(server, scale.of(20))
-        with_many = sample_creates(server, scale.of(200))
+        share_out(count, ask_each)
+        fresh_kib = growth_kib()
+        began = time.monotonic()
+        while len(server.container_cgroups()) > BLANKS and time.monotonic() < began + 900:
+            time.sleep(3)
+        settle_s = time.monotonic() - began
+        time.sleep(3)
+        each_kib = growth_kib()
+        cpu_percent = idle_cpu_percent(server, scale.of(10))
+        with_many = sample_creates(server, scale.of(100))
+        with Api(server) as api:
+            for sandbox in sandboxes[: scale.of(100)]:
+                time.sleep(PAUSE_S)
+                api.echo(sandbox, timer=wakes.take)
 
     crowded = compared(f"Create with {count:,} alive", with_many, "none alive", with_none)
-    crowded.target, crowded.met = "1.5x as slow", with_many.p50 <= 1.5 * with_none.p50
+    has_targets = count <= 3200  # That is --scale 0.32.
+    if has_targets:
+        crowded.target, crowded.met = "1.5x as slow", with_many.p50 <= 1.5 * with_none.p50
     return [
         Row(
             measure=f"Host memory for each of {count:,} idle",
             dsec=f"{each_kib['total']:.0f} KiB",
+            result=f"{fresh_kib['total']:.0f} KiB {settle_s:.0f} s earlier, at the last answer",
             target="1024 KiB",
             met=each_kib["total"] <= 1024,
-            figures={"kib_each": each_kib},
+            figures={"kib_each": each_kib, "fresh_kib_each": fresh_kib},
         ),
         Row(
             measure=f"CPU with {count:,} idle",
             dsec=f"{cpu_percent:.2f}% of a core",
-            target="under 1%",
-            met=cpu_percent < 1,
+            target="under 1%" if has_targets else "",
+            met=cpu_percent < 1 if has_targets else None,
             figures={"percent": cpu_percent},
         ),
         crowded,
+        Row(
+            measure="A command in one that was reclaimed", dsec=str(wakes), figures=wakes.figures()
+        ),
+        Row(
+            measure=f"A command in each of the {count:,}, {CONCURRENCY} at a time",
+            dsec=str(answers),
+            figures=answers.figures(),
+        ),
     ]
 
 

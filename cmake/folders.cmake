@@ -20,8 +20,13 @@ function(dsec_join target)
   if(NOT DSEC_JOIN)
     return()
   endif()
+  # The sanitizers' build is seldom repeated after one edit.
+  set(size 12)
+  if(DSEC_SANITIZE)
+    set(size 30)
+  endif()
   get_target_property(sources ${target} SOURCES)
-  execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/scripts/batches.py ${sources}
+  execute_process(COMMAND python3 ${PROJECT_SOURCE_DIR}/scripts/batches.py ${size} ${sources}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} OUTPUT_VARIABLE batches COMMAND_ERROR_IS_FATAL ANY)
   foreach(source batch IN ZIP_LISTS sources batches)
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${batch})

@@ -1,6 +1,6 @@
 """Groups C++ files that can be joined and compiled as one, since most time goes on headers.
 
-Given files, it prints the number of each one's batch, as a CMake list.
+Given the most files in a batch, and files, it prints each one's batch, as a CMake list.
 """
 
 import re
@@ -11,7 +11,6 @@ PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE
 DECLARED = re.compile(
     r"^(?![A-Z_]+\()[\w\[][^({=;\n]*?(\w+)(?:\[\])?(?: final)?(?: : .*)? ?[({=;]", re.MULTILINE
 )
-BATCH_SIZE = 12
 
 
 def private_names(source: Path) -> set[str]:
@@ -19,12 +18,12 @@ def private_names(source: Path) -> set[str]:
     return {name for part in parts for name in DECLARED.findall(part)}
 
 
-def batches_of(sources: list[Path]) -> list[list[Path]]:
+def batches_of(sources: list[Path], size: int) -> list[list[Path]]:
     """Keeps apart the files whose private names would clash."""
     batches: list[tuple[list[Path], set[str]]] = []
     for source in sources:
         names = private_names(source)
-        fits = (each for each in batches if len(each[0]) < BATCH_SIZE and not each[1] & names)
+        fits = (each for each in batches if len(each[0]) < size and not each[1] & names)
         if (batch := next(fits, None)) is None:
             batches.append(batch := ([], set()))
         batch[0].append(source)
@@ -33,6 +32,10 @@ def batches_of(sources: list[Path]) -> list[list[Path]]:
 
 
 if __name__ == "__main__":
-    given = [Path(name) for name in sys.argv[1:]]
-    numbers = {file: number for number, files in enumerate(batches_of(given)) for file in files}
+    given = [Path(name) for name in sys.argv[2:]]
+    numbers = {
+        file: number
+        for number, files in enumerate(batches_of(given, int(sys.argv[1])))
+        for file in files
+    }
     print(";".join(str(numbers[file]) for file in given), end="")

@@ -19,6 +19,7 @@ from batches import batches_of
 FOLDER = Path("build/lint")
 TIDY = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy"]
 JOINED = re.compile(r'^#include "(/.*\.cc)"', re.MULTILINE)
+BATCH_SIZE = 30
 
 Flags = tuple[str, ...]
 
@@ -61,7 +62,7 @@ def main() -> int:
         results = [
             pool.submit(check, batch, shared)
             for shared, sources in alike.items()
-            for batch in batches_of(sources)
+            for batch in batches_of(sources, BATCH_SIZE)
         ]
         return 0 if all([result.result() for result in results]) else 1
 

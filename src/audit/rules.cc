@@ -17,11 +17,20 @@ Result<> check_paths(std::string_view field, const std::vector<std::string>& pat
       return fail(Code::invalid_request, '"', field, "\" has ", quote(path), "; give an absolute ",
                   "path below the root, with no \".\", \"..\", \"//\" or slash at its end");
     }
+    DSEC_CHECK(check_no_braces(field, path));
   }
   return {};
 }
 
 }  // namespace
+
+Result<> check_no_braces(std::string_view field, std::string_view glob) {
+  if (glob.find('}', glob.find(',', glob.find('{'))) != std::string_view::npos) {
+    return fail(Code::invalid_request, quote(glob), " in ", quote(field), " has braces, which are ",
+                "not expanded; give each path by itself, or write ? for a brace in a name");
+  }
+  return {};
+}
 
 Result<> check_rules(const Rules& rules) {
   DSEC_CHECK(check_paths("canaries", rules.canaries));

@@ -17,6 +17,9 @@ struct Rules {
 constexpr size_t kMostRules = 256;  // In each list of a request.
 
 // invalid_request, naming the first bad one.
+// Refuses a shell's "{a,b}", which would match nothing and so protect nothing.
+Result<> check_no_braces(std::string_view field, std::string_view glob);
+
 Result<> check_rules(const Rules& rules);
 
 Rules joined(Rules first, const Rules& second);

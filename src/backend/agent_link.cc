@@ -44,6 +44,22 @@ Task<Result<wire::Frame>> AgentLink::receive(Deadline deadline) {
   }
 }
 
+Task<Result<wire::Frame>> AgentLink::receive_in_time(const TimeLeft& time_left) {
+  while (true) {
+    DSEC_CO_TRY(left, co_await time_left());
+    if (left <= Duration::zero()) {
+      break;
+    }
+    auto frame = co_await receive(after(std::clamp<Duration>(left, 2ms, 1s)));
+    if (frame || frame.error().os_error != ETIMEDOUT) {
+      co_return frame;
+    }
+  }
+  const std::string expire = wire::encode(protocol::Expire{});
+  co_await send(expire);
+  co_return broken("its time is up", ETIMEDOUT);
+}
+
 Error AgentLink::vetted(Error error, bool reported) {
   constexpr Code kAgentCodes[] = {
       Code::invalid_request,  Code::forbidden,      Code::not_found,

@@ -6,6 +6,10 @@
 
 namespace dsec {
 
+// How much longer a command may run, at least. It is asked again then, or within a second. An error
+// ends the wait.
+using TimeLeft = std::function<Task<Result<Duration>>()>;
+
 // An error of the link itself, as opposed to one that the agent reports, has an os_error.
 class AgentLink {
  public:
@@ -17,6 +21,9 @@ class AgentLink {
   Task<Result<>> send_data(std::string_view bytes);
 
   Task<Result<wire::Frame>> receive(Deadline deadline);
+
+  // When no time is left, it sends Expire and fails with ETIMEDOUT.
+  Task<Result<wire::Frame>> receive_in_time(const TimeLeft& time_left);
 
   // Receives a Message, or the agent's error.
   template <class Message>

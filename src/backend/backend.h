@@ -61,6 +61,7 @@ struct InstanceSpec {
   std::string user;
   Limits limits;
   Qos qos = Qos::latency;
+  bool shielded = false;  // When the node is out of memory, the kernel kills others first.
   std::shared_ptr<const Instance> network_of;  // A container whose network this one shares.
   // The rest are for VMs.
   BackendKind kind = BackendKind::container;
@@ -79,6 +80,7 @@ struct FrozenFiles {
 };
 
 class Machine;
+class Resources;
 struct Traces;
 
 // One running sandbox. Dropping it ends nothing. A container holds no descriptor and no thread.
@@ -131,6 +133,9 @@ class Instance {
   virtual Result<Fd> open_upper() const { return fail(Code::unsupported, "it is no container"); }
   virtual void read_traces(Traces&) const {}
 
+  // Of a VM, those of its present process, if it has one.
+  virtual std::shared_ptr<const Resources> resources() const = 0;
+
   // Null unless it is a VM. Then that takes the place of freeze(), thaw() and open_files().
   virtual Machine* machine() { return nullptr; }
 };
@@ -138,6 +143,7 @@ class Instance {
 struct MemoryGauge {
   uint64_t capacity_bytes = 0;  // For all sandboxes together.
   uint64_t free_bytes = 0;      // Of that, what could be had now.
+  double stalled_share = 0;     // Of the last seconds, in which all their work waited for memory.
 };
 
 // When all sandboxes together last ran out of each.

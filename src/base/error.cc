@@ -39,8 +39,9 @@ constexpr CodeTraits kTraits[] = {
     {"network_unavailable", 503, kPlatform, kRetryable},
     {"port_closed", 409, kCaller, kFinal},
     {"port_failed", 409, kCaller, kFinal},
+    {"stalled", 503, kPlatform, kRetryable},
 };
-static_assert(std::size(kTraits) == static_cast<size_t>(Code::port_failed) + 1);
+static_assert(std::size(kTraits) == static_cast<size_t>(Code::stalled) + 1);
 
 }  // namespace
 

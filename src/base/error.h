@@ -39,6 +39,7 @@ enum class Code : uint8_t {
   network_unavailable,
   port_closed,
   port_failed,
+  stalled,
 };
 
 enum class Executed : uint8_t { no, yes, unknown };

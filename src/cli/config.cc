@@ -99,6 +99,12 @@ Keys keys_of(Config& config) {
       {"admission.memory_reserve_mb",
        number<uint64_t>(container.memory_reserve_bytes, {0, kMemoryRange.most}, kMiB)},
       {"admission.disk_reserve_mb", number<uint64_t>(admission.disk_reserve_bytes, {0, 1e9}, kMiB)},
+      {"memory.idle_s", number<double>(config.node.load.idle_s, {0, 86400})},
+      {"memory.command_mb",
+       number<uint64_t>(config.node.load.command_bytes, {1, kMemoryRange.most}, kMiB)},
+      {"memory.hold_s", number<double>(config.node.load.hold_s, {0, 600})},
+      {"memory.ksm", flag(container.merges_pages)},
+      {"fair_clock.max_stall_ratio", number<double>(config.node.load.most_stall_ratio, {1, 1000})},
       {"s3.endpoint", text(config.store.endpoint)},
       {"s3.region", text(config.store.region)},
       {"s3.ca_file", text(config.store.ca_file)},
@@ -223,7 +229,8 @@ Result<> apply(const toml::table& table, const std::string& prefix, const Keys& 
       DSEC_CHECK(apply(*node.as_table(), key + ".", keys, origin));
     } else {
       return fail(Code::invalid_request, place, "unknown key ", quote(key), "; the keys here are ",
-                  keys_under(keys, prefix));
+                  keys_under(keys, prefix),
+                  prefix == "network." ? ", groups.NAME, secrets.NAME" : "");
     }
   }
   return {};
@@ -269,6 +276,12 @@ Result<Config> parse_config(std::string_view text, const std::string& origin) {
 Result<Config> load_config(const ServeOptions& options) {
   DSEC_TRY(text, options.config ? read_file(AT_FDCWD, *options.config, 64 * kKiB) : std::string());
   DSEC_TRY(config, parse_config(text, options.config.value_or("")));
+  if (const std::string& file = config.node.network.ca_file;
+      !file.empty() &&
+      read_file(AT_FDCWD, file).value_or("").find("BEGIN CERTIFICATE") == std::string::npos) {
+    return fail(Code::invalid_request, "network.ca_file ", quote(file),
+                " must be a readable file of PEM certificates");
+  }
   config.listen = options.listen.value_or(config.listen);
   config.node.name =
       options.node.value_or(config.node.name.empty() ? host_name() : config.node.name);
@@ -286,6 +299,8 @@ Result<Config> load_config(const ServeOptions& options) {
   }
   config.node.state_directory = (path / "").parent_path();
   config.container.state_directory = config.node.state_directory;
+  config.vm.qemu.reclaim_idle_s = config.node.load.idle_s;
+  config.vm.qemu.merges_pages = config.container.merges_pages;
   config.vm.disk_reserve_bytes = config.node.admission.disk_reserve_bytes;
 
   if (options.store || !config.store.location.empty()) {

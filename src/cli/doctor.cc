@@ -4,6 +4,7 @@
 #include "backend/container/checks.h"
 #include "backend/fncall/cdi.h"
 #include "cli/config.h"
+#include "network/secrets.h"
 #include "network/survey.h"
 #include "network/url.h"
 #include "os/file.h"
@@ -38,6 +39,11 @@ std::vector<Check> check_network(const network::NetworkPolicy& policy) {
   }
   if (geteuid() != 0) {
     return checks;  // The groups follow the settings of the server's user.
+  }
+  for (const auto& [name, configured] : policy.secrets) {
+    if (const auto secret = network::read_secret(configured); !secret) {
+      checks.push_back({"secret " + name, Check::Verdict::warning, secret.error().message});
+    }
   }
   for (const auto& [name, group] : network::survey_node(policy).groups) {
     Check& check = checks.emplace_back("group " + name, Check::Verdict::ok);
@@ -75,6 +81,8 @@ int doctor(const ServeOptions& options) {
     return report_failure(Failure(config.error()));
   }
   std::vector<Check> checks = check_container_support(config->node.state_directory);
+  std::ranges::move(check_density(config->node.admission.max_sandboxes),
+                    std::back_inserter(checks));
   checks.push_back(check_program("skopeo", "import from a registry or Docker"));
   checks.push_back(check_program("mmdebstrap", "building the base image"));
   checks.push_back(check_program("buildah", "\"dsec image build\""));

@@ -17,6 +17,7 @@ struct FnCallOptions {
   std::string image;
   std::optional<std::string> source, code, language, input, gpu, gpu_device;
   std::vector<std::string> layers, files, env;
+  std::optional<std::string> clock;
   std::optional<double> timeout_s, wait_s;
   std::optional<int64_t> memory_limit_mb;
   NetworkOptions network;
@@ -43,6 +44,7 @@ Result<json::object> describe(const FnCallOptions& options) {
   json::object body{{"image", options.image}, {"language", language_of(options)}, {"code", code}};
   body["env"] = std::move(env);
   body["layers"] = json::array(options.layers.begin(), options.layers.end());
+  set_if_given(body, "clock", options.clock);
   set_if_given(body, "timeout_s", options.timeout_s);
   set_if_given(body, "wait_s", options.wait_s);
   set_if_given(body, "memory_limit_mb", options.memory_limit_mb);
@@ -111,6 +113,7 @@ std::vector<Command> fncall_grammar(Arguments& to) {
       {"-e,--env", &options->env, "NAME[=VALUE]", "Set a variable, or pass yours on"},
       {"-m,--memory", &options->memory_limit_mb, "MB", "Hard limit on memory"},
       {"--timeout", &options->timeout_s, "SECONDS", "Kill it after this long; default 10"},
+      {"--clock", &options->clock, "CLOCK", "fair (default) or wall"},
       {"--wait", &options->wait_s, "SECONDS", "How long to wait for a turn", {{0, 86400}}},
       {"--gpu", &options->gpu, "USE", "exclusive or shared"},
       {"--gpu-device", &options->gpu_device, "NAME", "Which GPU; default any"},

@@ -74,6 +74,7 @@ struct Command {
 std::vector<Command> sandbox_grammar(Arguments& to);
 std::vector<Command> rollout_grammar(Arguments& to);
 std::vector<Command> audit_grammar(Arguments& to);
+std::vector<Command> top_grammar(Arguments& to);
 std::vector<Command> device_grammar(Arguments& to);
 std::vector<Command> port_grammar(Arguments& to);
 std::vector<Command> network_grammar(Arguments& to);

@@ -32,11 +32,12 @@ Result<std::string> secret_from_file(const std::string& path) {
   return text->substr(text->starts_with(kMark) ? kMark.size() : 0);
 }
 
-// HOST[/HEADER]=SOURCE
+// [http://]HOST[/HEADER]=SOURCE
 Result<json::object> parse_secret(const std::string& argument, std::string_view flag,
                                   ReadSecret read) {
   const size_t equals = argument.find('=');
-  const auto place = split(std::string_view(argument).substr(0, equals), '/');
+  const std::string_view scheme = argument.starts_with("http://") ? "http://" : "";
+  const auto place = split(std::string_view(argument).substr(0, equals).substr(scheme.size()), '/');
   if (equals == std::string::npos || equals + 1 == argument.size() || place.size() > 2 ||
       place.front().empty() || place.back().empty()) {
     return fail(Code::invalid_request, flag, " takes HOST=SOURCE or HOST/HEADER=SOURCE, where ",
@@ -52,7 +53,7 @@ Result<json::object> parse_secret(const std::string& argument, std::string_view 
       value.find_first_of(std::string_view("\r\n\0", 3)) != std::string_view::npos) {
     return fail(Code::invalid_request, where, ": the value must be one line of UTF-8 text");
   }
-  json::object secret{{"host", place.front()}, {"value", value}};
+  json::object secret{{"host", cat(scheme, place.front())}, {"value", value}};
   if (place.size() == 2) {
     secret["header"] = place.back();
   }

@@ -26,6 +26,9 @@ void prepare_process() {
   getrlimit(RLIMIT_NOFILE, &descriptors);
   descriptors.rlim_cur = descriptors.rlim_max;
   setrlimit(RLIMIT_NOFILE, &descriptors);
+  // The host's OOM killer then never picks it. Without CAP_SYS_RESOURCE this fails, and sandboxes
+  // still go first.
+  std::ignore = write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
   // Large bodies go back to the kernel when freed, while streamed pieces reuse the heap.
   mallopt(M_MMAP_THRESHOLD, kMiB);
   mallopt(M_TRIM_THRESHOLD, 4 * kMiB);

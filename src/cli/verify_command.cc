@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kLargestHiddenFile = 16 * kMiB;
 
 struct VerifyOptions {
-  std::optional<std::string> base, input, step;
+  std::optional<std::string> base, input, step, clock;
   std::vector<std::string> keep, restore, layers, files, collect;
   std::optional<double> wait_s;
   bool keep_nothing = false;
@@ -57,6 +57,7 @@ Result<json::object> describe_verify(const VerifyOptions& options, const Process
   set_if_given(body, "cwd", process.cwd);
   set_if_given(body, "user", process.user);
   set_if_given(body, "timeout_s", process.timeout_s);
+  set_if_given(body, "clock", options.clock);
   set_if_given(body, "wait_s", options.wait_s);
   if (options.input) {
     DSEC_TRY(input, options.input == "-" ? read_all(STDIN_FILENO, kLargestHiddenFile)
@@ -112,7 +113,7 @@ Result<int> run_verify(Api& api, const Arguments& arguments, const VerifyOptions
   DSEC_TRY(result, api.call({.method = "POST",
                              .path = {"sandboxes", arguments.sandbox_id, "verify"},
                              .json = std::move(body),
-                             .patience = kImagePatience +
+                             .patience = kImagePatience + 2h +
                                          from_seconds(longest_s + options.wait_s.value_or(0))}));
   DSEC_CHECK(options.json ? print(to_text(result) + "\n") : show_verified(result));
   for (size_t index = 0; index < wanted.size(); ++index) {
@@ -139,6 +140,7 @@ std::vector<Command> verify_grammar(Arguments& to) {
       {"-e,--env", &to.process.env, "NAME[=VALUE]", "Set a variable, or pass yours on"},
       {"-w,--workdir", &to.process.cwd, "DIR", "Start in this folder"},
       {"-u,--user", &to.process.user, "USER[:GROUP]", "Run as this user"},
+      {"--clock", &options->clock, "CLOCK", "fair (default) or wall"},
       {"--timeout", &to.process.timeout_s, "SECONDS", "Kill the tests after this; default 600"},
       {"--wait", &options->wait_s, "SECONDS", "How long to wait for room", {{0, 86400}}},
       {"--step", &options->step, "NAME", "The same step gives the first answer again"},

@@ -58,6 +58,10 @@ struct Launch {
   if (syscall(SYS_setsid) < 0 || syscall(SYS_chdir, launch.folder) < 0) {
     return "enter its folder";
   }
+  // An import or a build may grow without bound, and must not share the server's immunity.
+  const long score =
+      syscall(SYS_openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY | O_CLOEXEC);
+  syscall(SYS_write, score, "0", 1);
   // Move them all out of the way first, since any may have a low number.
   for (int& fd : launch.passed) {
     fd = static_cast<int>(syscall(SYS_fcntl, fd, F_DUPFD, kPassedCount));

@@ -46,7 +46,8 @@ ask_apt() {
 }
 
 cd / || exit
+# Each group's lines are written at once, or they could run into another's.
 for group; do
-  "ask_$group" 2>/dev/null &
+  printf '%s\n' "$("ask_$group" 2>/dev/null)" &
 done
 wait

@@ -32,6 +32,7 @@ Url as_seen_inside(const std::string& group, Url mirror) {
 
 std::vector<Rule> members_of(const std::string& name, const Group& group) {
   std::vector<Rule> members;
+  members.reserve(group.hosts.size() + 1);
   for (const std::string& host : group.hosts) {
     members.push_back(Rule::parse(host).value_or(Rule{Rule::Kind::group}));
   }

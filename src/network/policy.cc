@@ -44,8 +44,9 @@ Result<> check_policy(const NetworkPolicy& policy) {
   for (const std::string& text : policy.allow_private) {
     const auto rule = Rule::parse(text);
     if (!rule || rule->kind != Rule::Kind::addresses || !Cidr::parse(text)) {
-      return fail(Code::invalid_request, "network.allow_private has ", quote(text),
-                  ", which is not a CIDR range such as 10.1.0.0/16");
+      return fail(
+          Code::invalid_request, "network.allow_private has ", quote(text),
+          ", which is not a CIDR range such as 10.1.0.0/16, with no bit set past its prefix");
     }
   }
   if (!policy.proxy.empty() && policy.proxy != "none") {

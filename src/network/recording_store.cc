@@ -84,14 +84,20 @@ Result<std::vector<RecordingSummary>> list_recordings(ObjectStore& store) {
   return all;
 }
 
-// Answers sort before bodies, so none is ever left without its own.
-Result<> remove_recording(ObjectStore& store, const std::string& recording) {
+Result<std::vector<std::string>> keys_of_recording(ObjectStore& store,
+                                                   const std::string& recording) {
   DSEC_CHECK(check_recording_name(recording));
   DSEC_TRY(keys, store.list(cat(kRecordings, recording, '/')));
   if (keys.empty()) {
     return fail(Code::not_found, "recording ", quote(recording),
                 " not found; see \"dsec recording ls\"");
   }
+  return keys;
+}
+
+// Answers sort before bodies, so none is ever left without its own.
+Result<> remove_recording(ObjectStore& store, const std::string& recording) {
+  DSEC_TRY(keys, keys_of_recording(store, recording));
   for (const std::string& key : keys) {
     DSEC_CHECK(store.remove(key));
   }

@@ -38,6 +38,8 @@ Result<Recorded> keep_recorded(ObjectStore& store, const std::string& recording,
                                const std::string& key, const Recorded& answer, int body);
 
 Result<std::vector<RecordingSummary>> list_recordings(ObjectStore& store);
+Result<std::vector<std::string>> keys_of_recording(ObjectStore& store,
+                                                   const std::string& recording);
 Result<> remove_recording(ObjectStore& store, const std::string& recording);
 
 }  // namespace dsec::network

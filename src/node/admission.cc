@@ -1,7 +1,5 @@
 #include "node/admission.h"
 
-#include "base/scope_exit.h"
-
 namespace dsec {
 namespace {
 
@@ -19,7 +17,8 @@ std::string shortage(uint64_t request_bytes, const Load& load, const AdmissionPo
     return cat(load.requested_bytes / kMiB, " of its ", load.memory.capacity_bytes / kMiB,
                " MiB of memory are reserved by memory_request_mb");
   }
-  if (load.memory.free_bytes < std::max(request_bytes, kLeastFreeMemory)) {
+  if (load.memory.free_bytes < std::max(request_bytes, kLeastFreeMemory) ||
+      (!load.is_urgent && pressure_of(load.memory) >= Pressure::closed)) {
     return cat("only ", load.memory.free_bytes / kMiB, " MiB of its memory are free");
   }
   if (load.disk_free_bytes < policy.disk_reserve_bytes) {
@@ -29,44 +28,16 @@ std::string shortage(uint64_t request_bytes, const Load& load, const AdmissionPo
   return {};
 }
 
-Task<Result<>> Gate::pass(const Obstacle& obstacle, Deadline deadline, const Abandoned& abandoned) {
-  const auto place = queue_.emplace(queue_.end());
-  const ScopeExit leave([&] {
-    queue_.erase(place);
-    poke();
-  });
-  for (bool waited = false;; waited = true) {
-    if (waited && abandoned()) {
-      co_return fail(Code::no_capacity, "the client left while its create was queued");
-    }
-    const bool first = place == queue_.begin();
-    if (first) {
-      last_obstacle_ = obstacle();
-      if (last_obstacle_.empty()) {
-        co_return ok();
-      }
-    }
-    // With nothing in the way, those ahead are already on their way through.
-    if (Clock::now() >= deadline && !last_obstacle_.empty()) {
-      co_return fail(Code::no_capacity, "the node is full: ", last_obstacle_,
-                     "; delete sandboxes, or raise wait_s");
-    }
-    // Memory and disk come free without telling anyone, so the first in line keeps looking.
-    const Deadline look_again = after(first ? 100ms : 1000ms);
-    place->clear();
-    co_await place->wait(Clock::now() < deadline ? std::min(deadline, look_again) : look_again);
-  }
-}
-
-void Gate::poke() {
-  if (!queue_.empty()) {
-    queue_.front().set();
-  }
-}
-
 Admission::Admission(AdmissionPolicy policy, Backend& backend,
                      std::function<uint64_t()> disk_free_bytes)
-    : policy_(policy), backend_(backend), disk_free_bytes_(std::move(disk_free_bytes)) {}
+    : policy_(policy), backend_(backend), disk_free_bytes_(std::move(disk_free_bytes)) {
+  const Gate::Rank by_share = [this](const std::string& job) {
+    const auto found = jobs_.find(job);
+    return found == jobs_.end() ? 0 : found->second;
+  };
+  room_ = Gate(by_share);
+  turn_ = Gate(by_share);
+}
 
 Result<> Admission::check_size(uint64_t request_bytes) {
   if (const uint64_t capacity = backend_.memory().capacity_bytes; request_bytes > capacity) {
@@ -77,7 +48,7 @@ Result<> Admission::check_size(uint64_t request_bytes) {
 }
 
 Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
-                                const Abandoned& abandoned) {
+                                const Abandoned& abandoned, std::string job) {
   DSEC_CO_CHECK(check_size(request_bytes));
   const Gate::Obstacle lack_of_room = [&] {
     const Load load{sandboxes_, requested_bytes_, backend_.memory(), disk_free_bytes_()};
@@ -89,11 +60,11 @@ Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
                      " creates are queued (admission.max_queued)", lack.empty() ? "" : ": ", lack);
     }
   }
-  DSEC_CO_CHECK(co_await room_.pass(lack_of_room, deadline, abandoned));
-  occupy(request_bytes);
-  const auto turn = co_await take_turn(deadline, abandoned);
+  DSEC_CO_CHECK(co_await room_.pass(lack_of_room, deadline, abandoned, job));
+  occupy(request_bytes, job);
+  const auto turn = co_await take_turn(deadline, abandoned, job);
   if (!turn) {
-    release(request_bytes);
+    release(request_bytes, job);
   }
   co_return turn;
 }
@@ -103,7 +74,7 @@ Task<Result<>> Admission::admit_verifier(uint64_t request_bytes, Deadline deadli
   const Gate::Obstacle lack_of_room = [&] {
     const bool is_among_few = verifiers_ < backend_.parallelism();
     const Load load{is_among_few ? 0 : sandboxes_, is_among_few ? 0 : requested_bytes_,
-                    backend_.memory(), disk_free_bytes_()};
+                    backend_.memory(), disk_free_bytes_(), is_among_few};
     return shortage(request_bytes, load, policy_);
   };
   if (room_to_verify_.waiting() > policy_.max_queued) {
@@ -138,12 +109,14 @@ Task<Result<>> Admission::readmit(uint64_t memory_bytes) {
 }
 
 // This wait ends as fast as the node can work, so wait_s does not cut it short.
-Task<Result<>> Admission::take_turn(Deadline deadline, const Abandoned& abandoned) {
+Task<Result<>> Admission::take_turn(Deadline deadline, const Abandoned& abandoned,
+                                    std::string job) {
   const Gate::Obstacle backlog = [&]() -> std::string {
     const bool behind = starting_ >= backend_.parallelism() || tearing_down_ >= kMostTearingDown;
     return behind ? "it is behind with starts and teardowns" : "";
   };
-  DSEC_CO_CHECK(co_await turn_.pass(backlog, std::max(deadline, after(10min)), abandoned));
+  DSEC_CO_CHECK(
+      co_await turn_.pass(backlog, std::max(deadline, after(10min)), abandoned, std::move(job)));
   ++starting_;
   co_return ok();
 }
@@ -153,12 +126,16 @@ void Admission::started() {
   turn_.poke();
 }
 
-void Admission::occupy(uint64_t request_bytes) {
+void Admission::occupy(uint64_t request_bytes, const std::string& job) {
+  ++jobs_[job];
   ++sandboxes_;
   requested_bytes_ += request_bytes;
 }
 
-void Admission::release(uint64_t request_bytes) {
+void Admission::release(uint64_t request_bytes, const std::string& job) {
+  if (--jobs_[job] == 0) {
+    jobs_.erase(job);
+  }
   --sandboxes_;
   requested_bytes_ -= request_bytes;
   room_to_verify_.poke();

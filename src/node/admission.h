@@ -1,11 +1,9 @@
-// Lets creates in as there is room, in the order they came, and refuses the rest clearly.
+// Lets creates in as there is room, and refuses the rest clearly. The job with the fewest sandboxes
+// goes first.
 #pragma once
 
-#include <functional>
-#include <list>
-
-#include "async/event.h"
-#include "backend/backend.h"
+#include "node/gate.h"
+#include "node/load/pressure.h"
 
 namespace dsec {
 
@@ -20,31 +18,11 @@ struct Load {
   uint64_t requested_bytes = 0;
   MemoryGauge memory;
   uint64_t disk_free_bytes = 0;
+  bool is_urgent = false;  // It may use what is kept free for running sandboxes.
 };
 
 // Why a sandbox with this memory request does not fit now. Empty if it does.
 std::string shortage(uint64_t request_bytes, const Load& load, const AdmissionPolicy& policy);
-
-// Says whether the caller has gone, so that waiting is pointless.
-using Abandoned = std::function<bool()>;
-
-// A first-come, first-served queue in front of a condition.
-class Gate {
- public:
-  // Gives what is in the way, or nothing.
-  using Obstacle = std::function<std::string()>;
-
-  // On success the obstacle was clear, with no suspension since. An error is no_capacity.
-  Task<Result<>> pass(const Obstacle& obstacle, Deadline deadline, const Abandoned& abandoned);
-
-  // The condition may have changed.
-  void poke();
-  size_t waiting() const { return queue_.size(); }
-
- private:
-  std::list<Event> queue_;
-  std::string last_obstacle_;
-};
 
 class Admission {
  public:
@@ -52,7 +30,8 @@ class Admission {
 
   // Waits for room, and then for a turn to start. Success must be followed by started(), and
   // some time after that by release().
-  Task<Result<>> admit(uint64_t request_bytes, Deadline deadline, const Abandoned& abandoned);
+  Task<Result<>> admit(uint64_t request_bytes, Deadline deadline, const Abandoned& abandoned,
+                       std::string job = {});
   // The same for a verifier, which does not queue behind creates: they may be waiting for the very
   // sandboxes that wait for it. For that reason too, a few at a time may pass the
   // limits on the count of sandboxes and on reserved memory.
@@ -64,12 +43,14 @@ class Admission {
   void started();
   // Fails if that could never be admitted.
   Result<> check_size(uint64_t request_bytes);
-  void release(uint64_t request_bytes);
+  void release(uint64_t request_bytes, const std::string& job = {});
 
   // For a sandbox that an earlier server admitted.
-  void occupy(uint64_t request_bytes);
+  void occupy(uint64_t request_bytes, const std::string& job = {});
 
   bool is_short_of_room() const { return room_.waiting() > 0; }
+  size_t waiting() const { return room_.waiting() + room_to_verify_.waiting() + turn_.waiting(); }
+  uint64_t requested_bytes() const { return requested_bytes_; }
   bool is_tearing_down() const { return tearing_down_ > 0; }
 
   // Destroys an instance off the request path. Starts wait while too many of these are behind.
@@ -78,7 +59,7 @@ class Admission {
   void tear_down(std::shared_ptr<Instance> instance, LastLook first = {});
 
  private:
-  Task<Result<>> take_turn(Deadline deadline, const Abandoned& abandoned);
+  Task<Result<>> take_turn(Deadline deadline, const Abandoned& abandoned, std::string job = {});
   Task<> destroy(std::shared_ptr<Instance> instance, LastLook first);
 
   AdmissionPolicy policy_;
@@ -89,6 +70,7 @@ class Admission {
   unsigned verifiers_ = 0;
   unsigned starting_ = 0;
   unsigned tearing_down_ = 0;
+  std::map<std::string, uint64_t> jobs_;  // How many sandboxes each has, or is starting.
   Gate room_;
   Gate room_to_verify_;
   Gate memory_;

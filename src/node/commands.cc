@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "base/crypto.h"
+#include "base/scope_exit.h"
+#include "node/load/load_control.h"
+#include "node/load/stopwatch.h"
 #include "node/network/networks.h"
 
 namespace dsec {
@@ -48,6 +51,24 @@ Task<Result<>> wake_if_vm(Steps& steps, SandboxPtr sandbox) {
     co_return ok();
   }
   co_return co_await steps.wake(sandbox);
+}
+
+Timing timing_of(const SandboxPtr& sandbox, const protocol::Run& request, bool rejoins,
+                 StoreWatch& store, LoadControl& load) {
+  std::shared_ptr<CommandMeter> service;
+  if (sandbox->joined) {
+    Metered subject = load.holds.subject_of(sandbox->joined);
+    subject.expected_bytes = 0;
+    subject.is_exact = request.fair;
+    service = load.meters.start(std::move(subject));
+  }
+  const auto outside_wait = [sandbox, service, &store](Deadline since) -> Task<Duration> {
+    const std::string reader = sandbox->instance ? sandbox->instance->reader_name() : "";
+    const Duration waited = co_await store.waited(sandbox->stack, reader, since);
+    co_return waited + (service ? service->tally.stalled(Clock::now() - since, {}) : 0ms);
+  };
+  return {std::chrono::milliseconds(request.timeout_ms), request.fair, rejoins,
+          [sandbox] { return sandbox->stood_still(); }, outside_wait};
 }
 
 std::string fingerprint_of(const protocol::Run& request) {
@@ -155,8 +176,7 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
   co_return unpack<protocol::Finished>(result);
 }
 
-Task<Result<protocol::Finished>> Commands::run_unlogged(SandboxPtr sandbox,
-                                                        const protocol::Run& request) {
+Task<Result<protocol::Finished>> Commands::run_unlogged(SandboxPtr sandbox, protocol::Run request) {
   std::optional<AgentLink> link;
   DSEC_CO_TRY(answer, co_await execute(sandbox, request, kNever, Fd(), link));
   protocol::Finished finished;
@@ -183,19 +203,29 @@ Task<Result<StepResult>> Commands::run_step(SandboxPtr sandbox, protocol::Run& r
   co_return result;
 }
 
-Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& request,
+Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, protocol::Run& request,
                                        Deadline first_began, Fd early,
                                        std::optional<AgentLink>& link) {
   Networks& networks = agents_.sandboxes().networks();
   co_await disk_.before_work(sandbox);
   co_await networks.before_work(sandbox);
+  const bool rejoins = first_began != kNever;
+  if (load_.holds.waiting() > 0) {
+    early.reset();  // Thousands may be about to wait.
+  }
+  DSEC_CO_TRY(subject, co_await load_.holds.admit(sandbox, rejoins));
+  Stopwatch stopwatch(load_.meters, std::move(subject),
+                      timing_of(sandbox, request, rejoins, agents_.store(), load_));
+  ++sandbox->commands;
+  const ScopeExit ended([&] { --sandbox->commands; });
+  request.most_stall_ms = stopwatch.most_stall_ms();
   const Deadline began = Clock::now();
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(opened,
               co_await agents_.open(sandbox, frame, 2 * kLargestOutput + kMiB, std::move(early)));
   link = std::move(opened);
 
-  auto answer = co_await await_result(sandbox, request, *link);
+  auto answer = co_await await_result(sandbox, request, *link, stopwatch);
   auto result = answer.and_then(AgentLink::read<protocol::Finished>);
   if (result && result->outcome > Outcome::out_of_memory) {
     result = nonsense();
@@ -204,6 +234,9 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
     const Error error = co_await agents_.explain(sandbox, result.error());
     co_return Failure(co_await agents_.store().explain(sandbox, began, error));
   }
+  sandbox->rest.oom_kills += result->oom_kills;
+  const auto said = std::pair(result->stall_known, result->stalled_us);
+  const auto settled = co_await stopwatch.settle(*result);
   const Ending ending{result->outcome == Outcome::timed_out, result->exit_code,
                       std::chrono::microseconds(result->wall_us)};
   DSEC_CO_CHECK(
@@ -215,15 +248,18 @@ Task<Result<Answer>> Commands::execute(SandboxPtr sandbox, const protocol::Run& 
     co_return Failure(sandbox->gone(Executed::yes));
   }
   DSEC_CO_CHECK(co_await check_cause(sandbox, *result, began));
-  co_return Answer{std::move(answer->payload)};
+  DSEC_CO_CHECK(settled);
+  const bool is_as_said = said == std::pair(result->stall_known, result->stalled_us);
+  co_return Answer{is_as_said ? std::move(answer->payload) : wire::encode_fields(*result)};
 }
 
 Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const protocol::Run& request,
-                                                 AgentLink& link) {
+                                                 AgentLink& link, Stopwatch& stopwatch) {
   // Behind other commands of its shell it may wait any time, so long as the agent answers.
   while (!request.shell.empty()) {
     auto frame = co_await link.receive(after(kAgentPatience));
     if (frame && wire::holds<protocol::Began>(*frame)) {
+      stopwatch.restart();
       break;
     }
     if (frame || frame.error().os_error != ETIMEDOUT || !sandbox->live()) {
@@ -232,7 +268,16 @@ Task<Result<wire::Frame>> Commands::await_result(SandboxPtr sandbox, const proto
     const std::string probe = wire::encode(protocol::List{});
     co_await agents_.call<protocol::Processes>(sandbox, probe);
   }
-  co_return co_await agents_.receive(sandbox, link, std::chrono::milliseconds(request.timeout_ms));
+  if (!request.fair) {
+    co_return co_await agents_.receive(sandbox, link,
+                                       std::chrono::milliseconds(request.timeout_ms));
+  }
+  const TimeLeft time_left = [&] { return stopwatch.time_left(); };
+  auto frame = co_await link.receive_in_time(time_left);
+  if (frame || frame.error().os_error != ETIMEDOUT) {
+    co_return frame;
+  }
+  co_return co_await agents_.receive(sandbox, link, {});
 }
 
 // A failure that the node caused must not reach the caller as the command's own.
@@ -246,6 +291,12 @@ Task<Result<>> Commands::check_cause(SandboxPtr sandbox, const protocol::Finishe
   const bool killed = result.outcome == Outcome::out_of_memory || result.oom_kills > 0;
   const Exhaustion last = failed || killed ? backend_.last_exhaustion() : Exhaustion();
   if (killed && (last.memory >= began || !sandbox->instance->has_hit_memory_limit())) {
+    co_return exhausted("memory");
+  }
+  // It may have lost a service or a shell a moment before, and not yet been evicted for that.
+  if (failed && !killed && last.memory >= began - 2s &&
+      !sandbox->instance->has_hit_memory_limit() &&
+      sandbox->instance->resources()->footprint().oom_kills > sandbox->rest.oom_kills) {
     co_return exhausted("memory");
   }
   if (last.processes >= began) {
@@ -264,6 +315,8 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
                            sha256_hex(wire::encode(compared))};
   const Steps::Action action = [&](Steps::Attempt attempt) -> Task<Result<Answer>> {
     co_await disk_.before_work(sandbox);
+    DSEC_CO_TRY(subject, co_await load_.holds.admit(sandbox, attempt.first_began != kNever));
+    spawn(Holds::meter_until_settled(load_.meters.start(std::move(subject))));
     const Deadline began = std::min(Clock::now(), attempt.first_began);
     request.token = attempt.token;
     const std::string frame = wire::encode(request);

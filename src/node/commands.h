@@ -6,6 +6,9 @@
 
 namespace dsec {
 
+struct LoadControl;
+class Stopwatch;
+
 constexpr uint64_t kLargestOutput = 16 * kMiB;
 
 // How a background process ended, and the start of its output. Stored in wire form.
@@ -52,8 +55,8 @@ class OutputStream {
 
 class Commands {
  public:
-  Commands(Backend& backend, Agents& agents, Steps& steps, DiskGuard& disk)
-      : backend_(backend), agents_(agents), steps_(steps), disk_(disk) {}
+  Commands(Backend& backend, Agents& agents, Steps& steps, DiskGuard& disk, LoadControl& load)
+      : backend_(backend), agents_(agents), steps_(steps), disk_(disk), load_(load) {}
 
   // At start-up. Logs the results of the commands that were running when the last server died,
   // which would go with their sandbox if nobody asked again.
@@ -64,7 +67,7 @@ class Commands {
                                                 const Step& step);
 
   // For a verifier, which has no log.
-  Task<Result<protocol::Finished>> run_unlogged(SandboxPtr sandbox, const protocol::Run& request);
+  Task<Result<protocol::Finished>> run_unlogged(SandboxPtr sandbox, protocol::Run request);
 
   Task<Result<Stepped<protocol::ProcessState>>> start(SandboxPtr sandbox, protocol::Start request,
                                                       const Step& step);
@@ -91,16 +94,17 @@ class Commands {
   Task<Result<StepResult>> run_step(SandboxPtr sandbox, protocol::Run& request, StepRequest& step);
   Task<Result<bool>> control(SandboxPtr sandbox, StepRequest request,
                              std::function<std::string(uint64_t token)> encode);
-  Task<Result<Answer>> execute(SandboxPtr sandbox, const protocol::Run& request,
-                               Deadline first_began, Fd early, std::optional<AgentLink>& link);
+  Task<Result<Answer>> execute(SandboxPtr sandbox, protocol::Run& request, Deadline first_began,
+                               Fd early, std::optional<AgentLink>& link);
   Task<Result<wire::Frame>> await_result(SandboxPtr sandbox, const protocol::Run& request,
-                                         AgentLink& link);
+                                         AgentLink& link, Stopwatch& stopwatch);
   Task<Result<>> check_cause(SandboxPtr sandbox, const protocol::Finished& result, Deadline began);
 
   Backend& backend_;
   Agents& agents_;
   Steps& steps_;
   DiskGuard& disk_;
+  LoadControl& load_;
 };
 
 }  // namespace dsec

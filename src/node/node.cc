@@ -4,6 +4,7 @@
 #include "node/audit/audits.h"
 #include "node/expiry.h"
 #include "node/fncall/fncalls.h"
+#include "node/load/load_control.h"
 #include "node/network/incidents.h"
 #include "node/network/rule_changes.h"
 #include "node/ports.h"
@@ -26,7 +27,8 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_,
                  *networks_),
       pauses_(*store_, *journal_, backend, agents_),
-      commands_(backend, agents_, steps_, disk_),
+      load_(std::make_shared<LoadControl>(backend, pauses_, options_.load)),
+      commands_(backend, agents_, steps_, disk_, *load_),
       verifiers_(std::make_shared<Verifiers>(
           Verifiers::Parts{images_, stacks_, sandboxes_, pauses_, steps_, commands_, transfers_})),
       findings_(std::make_shared<Findings>(*store_, trajectories_, options_.api_key)),
@@ -70,12 +72,14 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
   }
   spawn(expire(node->sandboxes_, *node->store_, *node->journal_, backend));
   spawn(node->disk_.watch());
+  spawn(node->load_->idlers.watch());
+  spawn(node->load_->governor.watch());
   return node;
 }
 
 void Node::offer_fncalls(Containers& containers, const FnCallPolicy& policy) {
   fncalls_ = std::make_shared<FnCalls>(policy, containers, images_, stacks_, admission_,
-                                       networks_->uplinks());
+                                       networks_->uplinks(), load_->meters);
   spawn(fncalls_->pools().keep_house());
 }
 

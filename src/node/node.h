@@ -15,6 +15,7 @@ class Audits;
 class Containers;
 class Findings;
 class FnCalls;
+struct LoadControl;
 class RuleChanges;
 class Ports;
 struct FnCallPolicy;
@@ -59,6 +60,7 @@ struct NodeOptions {
   std::string api_key;  // To keep out of logs.
   Defaults defaults;
   AdmissionPolicy admission;
+  LoadPolicy load;
   HistoryPolicy history;
   RegistryPolicy registries;
   std::optional<StoreAddress> store;
@@ -119,6 +121,8 @@ class Node {
   Audits& audits() { return *audits_; }
   Networks& networks() { return *networks_; }
   RuleChanges& rule_changes() { return *rule_changes_; }
+  const Admission& admission() const { return admission_; }
+  LoadControl& load() { return *load_; }
   FnCalls& fncalls() { return *fncalls_; }
 
  private:
@@ -146,6 +150,7 @@ class Node {
   Steps steps_{*store_, *journal_,
                [this](SandboxPtr sandbox) { return pauses_.wake(std::move(sandbox)); }};
   DiskGuard disk_{gauge_, sandboxes_, agents_, options_.admission.disk_reserve_bytes};
+  std::shared_ptr<LoadControl> load_;
   Commands commands_;
   Packer packer_{*image_store_, stacks_, pauses_, options_.admission.disk_reserve_bytes};
   Snapshots snapshots_{*image_store_, packer_, steps_};

@@ -1,6 +1,7 @@
 #include "node/pauses.h"
 
 #include "backend/machine.h"
+#include "backend/resources.h"
 
 namespace dsec {
 namespace {
@@ -8,6 +9,10 @@ namespace {
 constexpr Duration kTransferWait = 10s;
 // A process that has not stopped by then is waiting in the kernel, and stops when it comes out.
 constexpr Duration kFreezeWait = 2s;
+
+bool needs_rousing(const Sandbox& sandbox) {
+  return sandbox.machine() == nullptr && sandbox.instance->resources()->needs_rousing();
+}
 
 }  // namespace
 
@@ -217,6 +222,8 @@ Task<Result<bool>> Pauses::resume(SandboxPtr sandbox, Cause cause, bool only) {
     reclaim->ended.set();
   }
   sandbox->record.reclaimed_bytes.reset();
+  sandbox->rest.is_paged_out = true;
+  prefetch(*sandbox);
   const Deadline paused_at = from_unix_millis(sandbox->record.paused_at_ms);
   auto released = co_await go_on(sandbox);
   if (released) {
@@ -235,7 +242,8 @@ Task<Result<bool>> Pauses::resume(SandboxPtr sandbox, Cause cause, bool only) {
 }
 
 Task<Result<>> Pauses::wake(SandboxPtr sandbox) {
-  while (sandbox->live() && (sandbox->changing || sandbox->paused() || sandbox->clock_held)) {
+  while (sandbox->live() && (sandbox->changing || sandbox->paused() || sandbox->clock_held ||
+                             needs_rousing(*sandbox))) {
     co_await until_settled(sandbox);
     if (sandbox->paused()) {
       DSEC_CO_CHECK(co_await resume(sandbox, Cause::work));
@@ -245,9 +253,37 @@ Task<Result<>> Pauses::wake(SandboxPtr sandbox) {
         released.error().executed = Executed::no;
         co_return released;
       }
+    } else if (sandbox->live() && needs_rousing(*sandbox)) {
+      DSEC_CO_CHECK(co_await rouse(sandbox));
     }
   }
+  prefetch(*sandbox);
   co_return ok();
+}
+
+Task<Result<>> Pauses::rouse(SandboxPtr sandbox) {
+  const Change change(sandbox);
+  const auto resources = sandbox->instance->resources();
+  const Description& description = sandbox->record.description;
+  const auto make = [&, limits = limits_of(description.shape), qos = description.qos] {
+    return resources->rouse(limits, qos);
+  };
+  const auto roused = co_await freezers_.run(make);
+  if (!roused) {
+    co_await sandboxes().check_alive(sandbox);
+  }
+  if (!roused && sandbox->live()) {
+    co_return fail(Code::no_capacity, "the sandbox could not be woken: ", roused.error().message,
+                   "; try again");
+  }
+  co_return ok();
+}
+
+void Pauses::prefetch(const Sandbox& sandbox) {
+  auto resources = sandbox.instance ? sandbox.instance->resources() : nullptr;
+  if (resources && resources->can_prefetch()) {
+    prefetchers_.submit([resources = std::move(resources)] { resources->prefetch(); });
+  }
 }
 
 void Pauses::reclaim(const SandboxPtr& sandbox) {

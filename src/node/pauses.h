@@ -35,6 +35,8 @@ class Pauses {
   Task<> end_hold(SandboxPtr sandbox);
 
  private:
+  Task<Result<>> rouse(SandboxPtr sandbox);
+  void prefetch(const Sandbox& sandbox);
   Task<> settle(SandboxPtr sandbox);
   Task<Result<>> halt(SandboxPtr sandbox);
   Task<Result<>> go_on(SandboxPtr sandbox);
@@ -48,6 +50,7 @@ class Pauses {
   Backend& backend_;
   Agents& agents_;
   Workers freezers_{"dsec-freeze", 8};
+  Workers prefetchers_{"dsec-prefetch", 2};
   Workers reclaimers_{"dsec-reclaim", std::clamp(std::thread::hardware_concurrency() / 8, 1U, 8U)};
 };
 

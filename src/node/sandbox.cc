@@ -11,20 +11,26 @@ std::string_view name_of(State state) {
 
 std::string_view name_of(StopReason reason) {
   constexpr std::string_view kNames[] = {
-      "",          "deleted",    "idle_ttl",      "disk_limit",   "shutdown",          "crashed",
-      "node_lost", "paused_ttl", "lease_expired", "guest_halted", "guest_unresponsive"};
+      "",          "deleted",    "idle_ttl",      "disk_limit",   "shutdown",           "crashed",
+      "node_lost", "paused_ttl", "lease_expired", "guest_halted", "guest_unresponsive", "evicted"};
   return kNames[static_cast<size_t>(reason)];
 }
 
 std::string_view name_of(Cause cause) {
-  constexpr std::string_view kNames[] = {"caller", "lease", "model", "work"};
+  constexpr std::string_view kNames[] = {"caller", "lease", "model", "work", "pressure"};
   return kNames[static_cast<size_t>(cause)];
 }
 
 // Whatever the caller and the sandbox did not bring about is a loss, and so a platform fault.
 State state_after(StopReason reason) {
-  const bool lost = reason == StopReason::crashed || reason == StopReason::node_lost;
+  const bool lost = reason == StopReason::crashed || reason == StopReason::node_lost ||
+                    reason == StopReason::evicted;
   return lost ? State::lost : State::stopped;
+}
+
+Limits limits_of(const Shape& shape) {
+  return {shape.memory_limit_mb * kMiB, static_cast<double>(shape.cpu_millis) / 1000,
+          shape.disk_limit_mb * kMiB, static_cast<uint32_t>(shape.pids_limit)};
 }
 
 Error Sandbox::gone(Executed executed) const {
@@ -69,6 +75,7 @@ Deadline from_unix_millis(int64_t time) {
 
 Task<> until_settled(SandboxPtr sandbox) {
   while (const auto changing = sandbox->changing) {
+    sandbox->rest.cancelled = true;
     co_await changing->wait();
   }
 }

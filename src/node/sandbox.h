@@ -26,10 +26,11 @@ enum class StopReason : uint8_t {
   lease_expired,
   guest_halted,
   guest_unresponsive,
+  evicted,
 };
-constexpr StopReason kLastStopReason = StopReason::guest_unresponsive;
+constexpr StopReason kLastStopReason = StopReason::evicted;
 // Who paused or resumed. A pause by one overrides that by a later one in this list.
-enum class Cause : uint8_t { caller, lease, model, work };
+enum class Cause : uint8_t { caller, lease, model, work, pressure };
 
 std::string_view name_of(State state);
 std::string_view name_of(StopReason reason);
@@ -56,6 +57,8 @@ struct Shape {
   DSEC_WIRE(image, env, workdir, user, memory_limit_mb, memory_request_mb, cpu_millis,
             disk_limit_mb, pids_limit, layers, kind, dax, firmware, no_agent, audit_rules)
 };
+
+Limits limits_of(const Shape& shape);
 
 // What never changes after the create, but for the stack. Stored in wire form.
 struct Description {
@@ -156,6 +159,18 @@ struct Reclaim {
   Event ended;
 };
 
+// Kept by the parts in load/.
+struct Rest {
+  Deadline looked_at;  // For memory to take, while it was idle.
+  Deadline next_look;
+  unsigned tries = 0;
+  uint64_t cpu_us = 0;
+  std::atomic<bool> cancelled = false;  // Someone is waiting for that to end.
+  bool is_paged_out = false;            // Since its last command.
+  bool is_exposed = false;
+  uint64_t oom_kills = 0;  // Those that are accounted for.
+};
+
 struct Sandbox {
   Record record;
   std::shared_ptr<Instance> instance;  // Null once it has stopped.
@@ -171,13 +186,16 @@ struct Sandbox {
   Deadline still_since = kNever;  // Its work is frozen.
   Duration still_before{};
   bool clock_held = false;  // Its agent's clock may be standing.
-  unsigned transfers = 0;   // In flight.
-  bool replaying = false;   // Its last step was answered from the log.
-  std::string secret;       // A key, besides the server's, to keep out of its log.
+  Rest rest;
+  unsigned commands = 0;   // Running.
+  unsigned transfers = 0;  // In flight.
+  bool replaying = false;  // Its last step was answered from the log.
+  std::string secret;      // A key, besides the server's, to keep out of its log.
   // It may have had background processes from then on, whose failed reads nobody has asked about.
   std::optional<Deadline> background_since;
   std::vector<ProcessRecord> processes;  // The latest.
   std::string verifies;  // For a verifier, which has no row and no log: the agent's sandbox.
+  std::shared_ptr<Sandbox> joined;  // The same, if it shares that one's network.
 
   // One that is not on record may have begun as early as the sandbox.
   ProcessRecord& process(uint32_t id);

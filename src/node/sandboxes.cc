@@ -83,9 +83,9 @@ InstanceSpec Sandboxes::specify(const Description& description, const StackPtr& 
       .env = image.env,
       .workdir = shape.workdir.empty() ? image.workdir : shape.workdir,
       .user = shape.user.empty() ? image.user : shape.user,
-      .limits = {shape.memory_limit_mb * kMiB, static_cast<double>(shape.cpu_millis) / 1000,
-                 shape.disk_limit_mb * kMiB, static_cast<uint32_t>(shape.pids_limit)},
+      .limits = limits_of(shape),
       .qos = description.qos,
+      .shielded = shape.memory_request_mb > 0,
       .kind = shape.kind,
       .machine = {shape.dax, shape.firmware, shape.no_agent},
   };
@@ -138,7 +138,7 @@ Result<> Sandboxes::take_over(const SandboxPtr& sandbox) {
   sandbox->last_active = from_unix_millis(std::max(busy_until_ms, unix_millis()));
   // The last server may have blocked its writes, so its first command measures it again.
   sandbox->disk.blocked = sandbox->machine() == nullptr;
-  admission_.occupy(request_of(record.description));
+  admission_.occupy(request_of(record.description), record.job);
   live_[record.id] = sandbox;
   return {};
 }
@@ -278,11 +278,11 @@ Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
                                  const Abandoned& abandoned) {
   Record& record = sandbox->record;
   const uint64_t reserved = request_of(record.description);
-  DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned));
+  DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned, record.job));
   auto instance = co_await start_instance(record.description, sandbox->stack);
   admission_.started();
   if (!instance) {
-    admission_.release(reserved);
+    admission_.release(reserved, record.job);
     co_return Failure(instance.error());
   }
   sandbox->instance = std::move(*instance);
@@ -315,7 +315,7 @@ Task<Result<>> Sandboxes::enrol(const std::vector<SandboxPtr>& sandboxes,
 void Sandboxes::discard(Sandbox& sandbox) {
   if (sandbox.instance) {
     networks_.discard(sandbox);
-    admission_.release(request_of(sandbox.record.description));
+    admission_.release(request_of(sandbox.record.description), sandbox.record.job);
     admission_.tear_down(std::exchange(sandbox.instance, nullptr));
   }
 }
@@ -336,6 +336,7 @@ Task<Result<>> Sandboxes::relaunch(SandboxPtr sandbox, StackPtr stack) {
   sandbox->record.description.stack = stack->id;
   sandbox->stack = stack;
   sandbox->disk = {};
+  sandbox->rest.oom_kills = 0;
   sandbox->processes.clear();
   sandbox->background_since.reset();
   co_await networks_.mend(sandbox);
@@ -401,7 +402,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   const auto write = [&] { return journal_.stop(*sandbox, reason); };
   const auto written = co_await store_.run_short(write);
   live_.erase(record.id);
-  admission_.release(request_of(record.description));
+  admission_.release(request_of(record.description), record.job);
   admission_.tear_down(std::move(instance), std::move(last_look));
   co_return written;
 }

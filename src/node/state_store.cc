@@ -188,7 +188,7 @@ Result<> StateStore::select(const std::string& condition, std::initializer_list<
     record.paused_by = static_cast<Cause>(row.number(10));
     damaged = !wire::decode_fields(row.bytes(7), record.description) ||
               record.state > State::paused || record.stop_reason > kLastStopReason ||
-              record.paused_by > Cause::work;
+              record.paused_by > Cause::pressure;
     return !damaged && visit(std::move(record));
   };
   DSEC_CHECK(database_->run(

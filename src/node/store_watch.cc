@@ -136,6 +136,15 @@ Task<Error> StoreWatch::explain(SandboxPtr sandbox, Deadline began, Error error)
   co_return blame.empty() ? error : Error{Code::store_unavailable, blame, error.executed};
 }
 
+Task<Duration> StoreWatch::waited(StackPtr stack, std::string reader, Deadline since) {
+  if (!stack || !stack->cache) {
+    co_return Duration::zero();
+  }
+  const cache::Ask request{.reader = std::move(reader), .since = cache::ticks(since)};
+  const auto trouble = co_await ask(*stack, request);
+  co_return std::chrono::nanoseconds(trouble.waited_ns);
+}
+
 Task<bool> StoreWatch::has_stalled(SandboxPtr sandbox, Deadline since) {
   const auto trouble = co_await ask_about(sandbox, since);
   co_return std::chrono::nanoseconds(trouble.late_ns) >= kStall;

@@ -37,6 +37,8 @@ class StoreWatch {
   // The error, or store_unavailable in its place.
   Task<Error> explain(SandboxPtr sandbox, Deadline began, Error error);
 
+  // For how long some read of that reader's has been waiting for the store.
+  Task<Duration> waited(StackPtr stack, std::string reader, Deadline since);
   Task<bool> has_stalled(SandboxPtr sandbox, Deadline since);
 
  private:

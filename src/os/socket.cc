@@ -120,26 +120,33 @@ Result<Packet> receive_packet(int socket, Deadline deadline) {
   }
   Packet packet;
   packet.bytes.resize(std::min(static_cast<size_t>(size), kLargestPacket));
-  iovec part{packet.bytes.data(), packet.bytes.size()};
+  DSEC_SYS(receive_with(socket, packet.bytes, packet.fds), "receive a packet");
+  return packet;
+}
+
+ssize_t receive_with(int socket, std::span<char> buffer, std::vector<Fd>& fds) {
+  iovec part{buffer.data(), buffer.size()};
   alignas(cmsghdr) char control[kControlSize];
   msghdr message{};
   message.msg_iov = &part;
   message.msg_iovlen = 1;
   message.msg_control = control;
   message.msg_controllen = sizeof control;
-  DSEC_SYS(recvmsg(socket, &message, MSG_CMSG_CLOEXEC), "receive a packet");
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
+  const ssize_t count = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  const cmsghdr* header = count < 0 ? nullptr : CMSG_FIRSTHDR(&message);
   if (header != nullptr && header->cmsg_type == SCM_RIGHTS) {
+    fds.clear();
     for (size_t used = 0; CMSG_LEN(used) < header->cmsg_len; used += sizeof(int)) {
       int number = -1;
       std::memcpy(&number, CMSG_DATA(header) + used, sizeof number);
-      packet.fds.emplace_back(number);
+      fds.emplace_back(number);
     }
   }
   if ((message.msg_flags & (MSG_TRUNC | MSG_CTRUNC)) != 0) {
-    return fail(Code::internal, "a packet was cut short; the process may be out of descriptors");
+    errno = (message.msg_flags & MSG_TRUNC) != 0 ? EMSGSIZE : EMFILE;
+    return -1;
   }
-  return packet;
+  return count;
 }
 
 }  // namespace dsec

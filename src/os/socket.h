@@ -1,6 +1,7 @@
 // Unix sockets: named streams, and packet pairs that carry descriptors. And TCP on loopback.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -36,5 +37,8 @@ constexpr size_t kLargestPacket = 128 * kKiB;
 Result<SocketPair> make_packet_pair();
 Result<> send_packet(int socket, std::string_view bytes, const std::vector<int>& fds = {});
 Result<Packet> receive_packet(int socket, Deadline deadline);
+
+// As recv(). Descriptors that come along replace those in `fds`.
+ssize_t receive_with(int socket, std::span<char> buffer, std::vector<Fd>& fds);
 
 }  // namespace dsec

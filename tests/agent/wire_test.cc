@@ -16,7 +16,7 @@ wire::Frame only_frame(std::string_view bytes) {
 TEST(Wire, VersionOneKeepsItsBytes) {
   const Finished result{
       .outcome = Outcome::signaled, .exit_code = 139, .out = "hi", .wall_us = 300};
-  EXPECT_EQ(to_hex(wire::encode(result)), "0f0000000105018b01026869000000ac0200000000");
+  EXPECT_EQ(to_hex(wire::encode(result)), "100000000105018b01026869000000ac020001000000");
 }
 
 TEST(Wire, FieldsAddedLaterAreSkippedAndMissingOnesKeepTheirDefaults) {

@@ -53,6 +53,23 @@ TEST(Allotments, CpusAreSpreadByLoad) {
   EXPECT_THAT(allotments.take_cpus(64), ElementsAre(0, 2, 5));
 }
 
+TEST(Allotments, ASandboxStaysWithinANumaNodeThatHoldsIt) {
+  Allotments allotments(4, parse_cpu_list("0-5\n"),
+                        {parse_cpu_list("0,2,4"), parse_cpu_list("1,3,5-6")});
+  EXPECT_THAT(allotments.take_cpus(2), ElementsAre(0, 2));
+  EXPECT_THAT(allotments.take_cpus(2), ElementsAre(1, 3));
+  EXPECT_THAT(allotments.take_cpus(2), ElementsAre(0, 4));
+  EXPECT_EQ(allotments.take_cpus(4).size(), 4U);
+  EXPECT_EQ(allotments.take_node(1.25).size(), 3U);
+  EXPECT_THAT(allotments.take_node(4), ElementsAre());
+  EXPECT_THAT(parse_cpu_list("\n"), ElementsAre());
+}
+
+TEST(Allotments, ThreadsRunInParallelOnlyOnCpusThatTheyMayUse) {
+  EXPECT_EQ(count_parallel({{0, 1, 2, 3}, {0}, {0}, {0}}), 2U);
+  EXPECT_EQ(count_parallel({{0, 1}, {0, 1}, {0, 1}}), 2U);
+}
+
 TEST(Allotments, NoTwoContainersHoldOneIdRange) {
   Allotments allotments(3, {0});
   allotments.claim(1, {});

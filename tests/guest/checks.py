@@ -2,22 +2,17 @@
 
 import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
 from harness import host
+from harness.load import MIB, spin
 from harness.server import run_dsec
 from harness.waiting import wait_until
 
-MIB = 1 << 20
 CGROUPS = Path("/sys/fs/cgroup")
 HAS_QUOTAS = os.environ["DSEC_GUEST_DISK"].endswith("-quota")
 needs_quotas = pytest.mark.skipif(not HAS_QUOTAS, reason="needs a --disk with quotas")
-
-
-def spin(seconds):
-    return f"python3 -Sc 'import time\nwhile time.process_time() < {seconds}: pass'"
 
 
 def test_doctor_describes_this_machine(server):
@@ -69,10 +64,10 @@ def test_free_follows_the_memory_in_use(server):
 
 
 @pytest.mark.parametrize("fields", [{}, {"shell": "a"}], ids=["fresh", "shell"])
-def test_time_lost_to_the_cpu_limit_is_reported(server, fields):
+def test_time_lost_to_its_own_cpu_limit_is_no_stall(server, fields):
     result = server.create(cpu_cores_limit=0.25).run(spin(0.6), **fields)
     assert 600 <= result["cpu_ms"] < result["wall_ms"] / 2, result
-    assert result["wall_ms"] / 2 < result["stalled_ms"] <= result["wall_ms"], result
+    assert result["stalled_ms"] < result["wall_ms"] / 5, result
 
 
 def test_batch_work_gives_way(server):
@@ -81,21 +76,6 @@ def test_batch_work_gives_way(server):
     batch.output("for i in $(seq $((2 * $(nproc)))); do while :; do :; done & done")
     result = normal.run(spin(2))
     assert result["cpu_ms"] > result["wall_ms"] * 0.7, result
-
-
-@pytest.fixture(params=[False, True], ids=["no swap", "swap"])
-def has_swap(request):
-    assert Path("/guest-settings").exists(), "swap is host-wide, so only a guest's is changed"
-    if not request.param:
-        yield False
-        return
-    file = Path(os.environ["DSEC_TEST_DIR"], "swap")
-    file.touch(0o600)
-    for command in (["fallocate", "-l", "512M"], ["mkswap", "-q"], ["swapon"]):
-        subprocess.run([*command, file], check=True)
-    yield True
-    subprocess.run(["swapoff", file], check=True)
-    file.unlink()
 
 
 def test_a_pause_gives_memory_back_and_loses_nothing(has_swap, start_server, capsys):

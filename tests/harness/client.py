@@ -166,6 +166,10 @@ class Client:
         status: Json = self.get("/v1/store").expect(200).json()
         return status
 
+    def usage(self, **query: Any) -> Json:
+        usage: Json = self.get("/v1/usage", **query).expect(200).json()
+        return usage
+
     def job(self, name: str) -> Json:
         job: Json = self.get(f"/v1/jobs/{name}").expect(200).json()
         return job
@@ -183,6 +187,10 @@ class Sandbox:
     def describe(self) -> Json:
         description: Json = self.client.get(self.route).expect(200).json()
         return description
+
+    def usage(self) -> Json:
+        usage: Json = self.client.get(f"{self.route}/usage").expect(200).json()
+        return usage
 
     def state(self) -> str:
         return str(self.describe()["state"])

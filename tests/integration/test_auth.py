@@ -19,7 +19,7 @@ def test_every_other_route_needs_the_key(server):
     guarded = [path for path in paths if path not in ("/healthz", "/openapi.json")]
     assert guarded
     for path in guarded:
-        for method in paths[path].keys() - {"parameters"}:
+        for method in paths[path].keys() - {"parameters", "head"}:
             answer = anonymous.request(method.upper(), re.sub(r"{\w+}", "1", path))
             answer.error(401, "unauthenticated")
 

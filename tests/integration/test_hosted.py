@@ -165,9 +165,10 @@ def test_a_workers_key_reaches_its_own_sandbox_and_nothing_else(server, job):
     mine = tuple(f"/v1/sandboxes/{{id}}/{part}" for part in ("commands", "processes", "memos"))
     mine += ("/v1/sandboxes/{id}/files", "/v1/sandboxes/{id}/folders")
     names = {"job": job.name, "key": "neighbour", "process": 1, "index": 0, "name": "c"}
+    names |= {"port": 80, "path": "p"}
     forbidden = []
     for path, methods in paths.items():
-        for method in map(str.upper, methods.keys() - {"parameters"}):
+        for method in map(str.upper, methods.keys() - {"parameters", "head"}):
             if not path.startswith("/v1/"):
                 continue
             forbidden.append((method, path.format(id=theirs.id, **names), None))

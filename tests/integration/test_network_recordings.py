@@ -69,7 +69,7 @@ def test_a_stalled_fetch_ends_with_its_last_client(node, internet):
 
 def test_a_key_stands_for_its_recording_too(node):
     node.create(key="k", recording={"name": "keyed"})
-    other = {"image": "base", "key": "k", "recording": {"name": "keyed", "mode": "replay"}}
+    other = {"image": "base", "key": "k", "recording": {"name": "another"}}
     node.post("/v1/sandboxes", other).error(409, "key_conflict", "recording")
 
 
@@ -80,6 +80,8 @@ def test_a_servers_passing_failure_is_not_kept(node):
 
 
 def test_a_replay_refuses_what_was_not_recorded(node, internet):
+    body = {"image": "base", "recording": {"name": "partial", "mode": "replay"}}
+    node.post("/v1/sandboxes", body).error(404, "not_found", "partial")
     first = fetch(recording(node, "partial"), RANDOM)
     sandbox = recording(node, "partial", mode="replay")
     assert fetch(sandbox, RANDOM) == first

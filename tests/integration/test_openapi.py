@@ -43,6 +43,8 @@ ROUTES = {
     SANDBOX + "/screenshot": {"get"},
     SANDBOX + "/keyboard": {"post"},
     SANDBOX + "/mouse": {"post"},
+    SANDBOX + "/usage": {"get"},
+    "/v1/usage": {"get"},
     SANDBOX + "/vnc": {"get"},
     SANDBOX + "/ports/{port}/http/{path}": ANY_METHOD,
     SANDBOX + "/ports/{port}/tcp": {"get"},

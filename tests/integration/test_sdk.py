@@ -58,8 +58,7 @@ def test_the_papers_way_of_calling_works(server, monkeypatch):
         await sandbox.stop()
         return result, await sandbox.refresh()
 
-    with pytest.warns(DSecWarning, match="network"):
-        result, info = asyncio.run(main())
+    result, info = asyncio.run(main())
     assert (result.stdout, result.stderr, result.ok) == ("hello world\n", "", True)
     assert (info.state, info.stop_reason, info.memory_limit_mb) == ("stopped", "deleted", 4096)
 

@@ -222,7 +222,7 @@ def test_a_call_whose_patience_ends_in_a_pause_waits_and_wakes_nothing(client, j
     real_call = transport.Transport.call
 
     async def call(self, request, retry=None):
-        if request.work_s == 30:  # The SDK's patience with that command, and no other call.
+        if request.work_s == 30 + 600:  # The SDK's patience with that command, and no other call.
             request.work_s = 0.5 - transport.GRACE_S
         answer = await real_call(self, request, retry)
         if request.method == "GET" and request.path.endswith(box.id):

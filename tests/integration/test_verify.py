@@ -191,6 +191,7 @@ def test_a_microvm_is_verified_in_a_microvm(microvm_server):
         ({"keep": ["/dev/shm"]}, "/dev"),
         ({"keep": ["/a"] * 257}, "256 entries"),
         ({"restore": ["*.py"]}, '"*.py" in "restore"'),
+        ({"restore": ["/**/{a,b}.py"]}, "braces"),
         ({"shell": "s"}, 'unknown field "shell"'),
         ({"files": {"/app/tests": ""}}, "is a folder"),
         ({"files": {"/app/": ""}}, "names a folder"),

@@ -84,7 +84,8 @@ TEST(Faults, OnlyWhatTheCallerOrTheSandboxDidIsTheCallers) {
   for (const auto reason : {StopReason::deleted, StopReason::idle_ttl, StopReason::disk_limit}) {
     EXPECT_FALSE(is_platform_fault(reason));
   }
-  for (const auto reason : {StopReason::shutdown, StopReason::crashed, StopReason::node_lost}) {
+  for (const auto reason :
+       {StopReason::shutdown, StopReason::crashed, StopReason::node_lost, StopReason::evicted}) {
     EXPECT_TRUE(is_platform_fault(reason));
   }
 }

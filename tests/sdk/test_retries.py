@@ -123,6 +123,7 @@ def test_the_next_url_takes_over_from_a_dead_one(mock, dead_url):
 
 def test_a_silent_server_is_a_platform_error_not_a_timed_out_command(mock, box, monkeypatch):
     monkeypatch.setattr(transport, "GRACE_S", 0.05)
+    monkeypatch.setattr("libdsec.sandbox._HELD_S", 0)
     mock.script(lambda handler: None)
     with pytest.raises(PlatformError) as caught:
         box.run_shell("true", timeout_s=0.05)
@@ -135,6 +136,7 @@ def silence(handler):
 
 def test_a_paused_command_is_waited_for_and_not_woken(mock, box, monkeypatch):
     monkeypatch.setattr(transport, "GRACE_S", 0.3)
+    monkeypatch.setattr("libdsec.sandbox._HELD_S", 0)
     paused = reply({**SANDBOX, "state": "paused"})
     # The second silence is that of a pause which ended before the look.
     mock.script(silence, paused, paused, reply(SANDBOX), silence, reply(SANDBOX), reply(RESULT))
@@ -153,6 +155,7 @@ def test_a_paused_command_is_waited_for_and_not_woken(mock, box, monkeypatch):
 
 def test_a_silent_command_in_a_running_sandbox_is_given_up_in_the_end(mock, box, monkeypatch):
     monkeypatch.setattr(transport, "GRACE_S", 0.2)
+    monkeypatch.setattr("libdsec.sandbox._HELD_S", 0)
     mock.script(lambda handler: handler.command == "GET" and reply(SANDBOX)(handler))
     with pytest.raises(PlatformError, match="timeout"):
         box.run_shell("true", timeout_s=0.01)

@@ -53,6 +53,7 @@ from .sync import (
     SyncSandbox,
 )
 from .trajectory import ModelChoice, ModelEntry, TrajectoryEntry
+from .usage import JobUsage, NodeLoad, NodeUsage, SandboxUsage, Usage
 from .verify import VerifyOptions, VerifyResult
 
 __all__ = [
@@ -83,6 +84,7 @@ __all__ = [
     "Job",
     "JobAudit",
     "JobChange",
+    "JobUsage",
     "LayerDetails",
     "LayerHolder",
     "Lease",
@@ -90,6 +92,8 @@ __all__ = [
     "ModelChoice",
     "ModelEntry",
     "ModelInfo",
+    "NodeLoad",
+    "NodeUsage",
     "OutputChunk",
     "PlatformError",
     "Process",
@@ -103,6 +107,7 @@ __all__ = [
     "RolloutEnded",
     "Sandbox",
     "SandboxInfo",
+    "SandboxUsage",
     "Secret",
     "Snapshot",
     "StepDiverged",
@@ -116,6 +121,7 @@ __all__ = [
     "SyncRolloutBlock",
     "SyncSandbox",
     "TrajectoryEntry",
+    "Usage",
     "VerifyOptions",
     "VerifyResult",
     "WarmResult",

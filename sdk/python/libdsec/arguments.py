@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,6 +104,7 @@ class CommandOptions(_LaunchOptions, total=False):
 
     stdin: str | bytes | None
     shell: str | None
+    clock: Literal["wall", "fair"] | None
     max_output_bytes: int | None
 
 

@@ -27,6 +27,7 @@ from .retry import Retry
 from .rollout import RolloutBlock
 from .sandbox import Sandbox
 from .transport import Json, Request, Transport, segment
+from .usage import NodeUsage
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -98,6 +99,13 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
         """Creates whichever is asked for. `isolation` is process, kernel or machine."""
         body = with_fields(create_body(args), backend=backend, isolation=isolation)
         return await self._create(body, timeout)
+
+    async def usage(
+        self, *, job: str | None = None, sort: Literal["cpu", "memory"] = "cpu", limit: int = 20
+    ) -> NodeUsage:
+        """The node's load, and its heaviest jobs and sandboxes."""
+        query = {"job": job, "sort": sort, "limit": limit}
+        return NodeUsage.from_json(await self._transport.call(Request("GET", "/v1/usage", query)))
 
     async def _create(self, body: Json, timeout: float) -> Sandbox:
         return Sandbox(self._transport, await Creation(self._transport, body, timeout).run())

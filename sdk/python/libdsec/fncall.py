@@ -9,8 +9,9 @@ from .answers import Answer, CommandResult
 from .arguments import list_of, to_json
 from .transport import Json, Request, Transport
 
-# The server bounds each step, but not how long a call that has begun queues between them.
-_STEPS_S = 3600.0
+# The server bounds each step, but not how long a call that has begun queues between them. Each may
+# also be stalled for an hour.
+_STEPS_S = 3 * 3600.0
 _DEFAULT_TIMEOUT_S = 10.0
 
 
@@ -28,6 +29,7 @@ class DSecFnCallRunArgs:
     env: Mapping[str, str] | None = None
     network_rules: Mapping[str, bool] | None = None
     timeout_s: float | None = None
+    clock: Literal["wall", "fair"] | None = None
     memory_limit_mb: int | None = None
     max_output_bytes: int | None = None
     gpu: bool | Literal["exclusive", "shared"] | None = None

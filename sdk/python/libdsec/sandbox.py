@@ -24,6 +24,7 @@ from .ports import PortCalls
 from .process import Process
 from .trajectory import TrajectoryEntry, read_trajectory
 from .transport import Json, Request, Transport, new_token, segment
+from .usage import Usage
 from .verify import VerifyOptions, VerifyResult, verify_body
 
 if TYPE_CHECKING:
@@ -33,6 +34,9 @@ LocalPath = str | os.PathLike[str]
 S = TypeVar("S")
 Self = TypeVar("Self", bound="Sandbox")
 
+# A crowded node may hold a command back, and with the fair clock stall it, for this long.
+_HELD_S = 600
+_STALLED_S = 3600
 _DEFAULT_TIMEOUT_S = 600
 _WRITE_TRIES = 3
 _READ_LIMIT_BYTES = 256 << 20
@@ -95,6 +99,8 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
         self, rules: Mapping[str, bool], *, step: str | None = None
     ) -> SandboxInfo:
         """Replaces all of its rules. Connections that the new ones do not allow are cut."""
+        if not isinstance(rules, Mapping):
+            raise TypeError('rules takes a dict, such as {"pypi": True}')
         body = {"network_rules": dict(rules), "step": step or new_token()}
         request = Request("PUT", f"{self._path}/network", body=body, work_s=PAUSE_WORK_S)
         return await self._update(request)
@@ -182,6 +188,10 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
         request = Request("POST", f"{self._path}/snapshot", body=body, work_s=SILENT_WORK_S)
         return Snapshot.from_json(await self._transport.call(request))
 
+    async def usage(self) -> Usage:
+        """Its CPU time and memory now. It is no step."""
+        return Usage.from_json(await self._transport.call(Request("GET", f"{self._path}/usage")))
+
     async def run_shell(self, command: str, **options: Unpack[CommandOptions]) -> CommandResult:
         """Runs `command` in bash. A failure or timeout of the command is a result."""
         return await self._run(_launch_body({"command": command}, options))
@@ -196,7 +206,12 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
         if isinstance(body.get("stdin"), bytes | bytearray):
             body["stdin_base64"] = base64.b64encode(body.pop("stdin")).decode()
         timeout_s = body.get("timeout_s", _DEFAULT_TIMEOUT_S)
-        request = Request("POST", f"{self._path}/commands", body=body, work_s=max(timeout_s, 0))
+        work_s = (
+            max(timeout_s, 0)
+            + _HELD_S
+            + (max(_STALLED_S, timeout_s) if body.get("clock") == "fair" else 0)
+        )
+        request = Request("POST", f"{self._path}/commands", body=body, work_s=work_s)
         shell = body.get("shell")
         if shell is None:
             return await self._send_command(request)
@@ -238,7 +253,7 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
         if "terminal" in body:
             rows, cols = body["terminal"]
             body["terminal"] = {"rows": rows, "cols": cols}
-        request = Request("POST", f"{self._path}/processes", body=body)
+        request = Request("POST", f"{self._path}/processes", body=body, work_s=_HELD_S)
         return self._process(await self._transport.call(request))
 
     async def get_process(self, process_id: int) -> Process:

@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from .answers import CommandResult
 from .arguments import _LaunchOptions, list_of, to_json
@@ -18,6 +18,7 @@ class VerifyOptions(_LaunchOptions, total=False):
     files: Mapping[str, str] | None
     collect: Sequence[str] | None
     join_network: bool
+    clock: Literal["wall", "fair"] | None
     stdin: str | bytes | None
     max_output_bytes: int | None
     wait_s: float | None

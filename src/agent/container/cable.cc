@@ -47,7 +47,10 @@ void Cable::give_to_peer() {
                              outbound_.end - outbound_.begin, MSG_NOSIGNAL);
   if (count < 0 && errno != EAGAIN) {
     plug({});
-  } else if (count > 0 && (outbound_.begin += static_cast<size_t>(count)) == outbound_.end) {
+    return;
+  }
+  outbound_.begin += static_cast<size_t>(std::max<ssize_t>(count, 0));
+  if (outbound_.begin == outbound_.end) {
     outbound_.begin = outbound_.end = 0;
   }
 }

@@ -77,8 +77,11 @@ Result<> prepare(const protocol::Launch& request, Fd& listener) {
   DSEC_CHECK(make_template());
   DSEC_SYS(setgroups(0, nullptr), "drop groups");
   DSEC_SYS(prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP), "keep capabilities across setuid");
-  // Sandboxes inherit this, so the host's OOM killer picks them before the server.
-  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "500"));
+  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/self/oom_score_adj", cat(protocol::kSandboxOomScore)));
+  if (request.merges_pages) {
+    constexpr int kSetMemoryMerge = 67;  // It lasts through an exec from Linux 6.7.
+    prctl(kSetMemoryMerge, 1, 0, 0, 0);
+  }
   // Programs that close every possible descriptor crawl under a larger soft limit.
   DSEC_CHECK(lower_limit(RLIMIT_NOFILE, 65536, RLIM_INFINITY));
   // At one byte, and only at that, the kernel does not start the host's crash handler.

@@ -216,16 +216,10 @@ Surroundings surroundings_of(Container& container) {
       .disk_bytes = container.request.disk_bytes,
       .pids = container.request.pids,
       .listener = std::move(fds[protocol::kListener]),
-      .work_cgroup = std::move(fds[protocol::kWorkCgroup]),
-      .oom_counter = std::move(fds[protocol::kOomCounter]),
-      .memory_stat = std::move(fds[protocol::kMemoryStat]),
-      .pids_current = std::move(fds[protocol::kPidsCurrent]),
       .meminfo = std::move(container.files.meminfo),
       .shell_folder = std::move(container.files.shell_folder),
   };
-  for (size_t index = protocol::kActivateFdCount; index < fds.size(); ++index) {
-    surroundings.v1_tasks.push_back(std::move(fds[index]));
-  }
+  surroundings.take_cgroups(std::span(fds).subspan(protocol::kWorkCgroup));
   return surroundings;
 }
 

@@ -80,13 +80,16 @@ class Execution {
 
   Result<bool> run(std::string_view orders, const Answer& answer) {
     const Deadline began = Clock::now();
-    const Deadline deadline = began + std::chrono::milliseconds(call_.timeout_ms);
+    const auto deadline = [&] {
+      return began +
+             std::chrono::milliseconds(call_.timeout_ms + (is_expired_ ? 0 : call_.most_stall_ms));
+    };
     DSEC_CHECK(write_all(socket_.get(), orders));
     if (zygote_ == nullptr || call_.has_device) {
       socket_.reset();
     }
-    while (!status_ && !farewell_ && Clock::now() < deadline) {
-      DSEC_CHECK(wait(deadline));
+    while (!status_ && !farewell_ && Clock::now() < deadline()) {
+      DSEC_CHECK(wait(deadline()));
     }
     const Duration wall = Clock::now() - began;
     socket_.reset();
@@ -133,8 +136,6 @@ class Execution {
                      .truncated = truncated,
                      .wall_us = static_cast<uint64_t>(wall / 1us),
                      .cpu_us = usage.cpu_us,
-                     .stall_known = usage.stalled_us.has_value(),
-                     .stalled_us = usage.stalled_us.value_or(0),
                      .oom_kills = static_cast<uint32_t>(oom_kills)},
         .peak_memory_bytes = peak_memory_bytes_,
         // The server tells whose limit was hit by a mark that stays, so it needs a new worker.
@@ -167,7 +168,17 @@ class Execution {
     if (deaths.revents != 0) {
       reap();
     }
-    return server.revents == 0 ? ok() : fail(Code::internal, "the server has gone");
+    return server.revents == 0 ? ok() : hear_server();
+  }
+
+  Result<> hear_server() {
+    const std::string expire = wire::encode(protocol::Expire{});
+    std::string said(expire.size(), '\0');
+    if (!read_up_to(watched_.server, said.data(), said.size()) || said != expire) {
+      return fail(Code::internal, "the server has gone");
+    }
+    is_expired_ = true;
+    return {};
   }
 
   // A zygote's fork says its exit code, and waits. That can stand for its exit if it has made no
@@ -243,6 +254,7 @@ class Execution {
   std::optional<int> status_;
   std::optional<uint8_t> farewell_;
   uint64_t peak_memory_bytes_ = 0;
+  bool is_expired_ = false;
 };
 
 }  // namespace

@@ -33,7 +33,8 @@ Result<Message> receive(const Fd& server) {
   if (size < frame.payload.size()) {
     return fail(Code::internal, "the server has gone");
   }
-  return wire::decode<Message>(frame);
+  return wire::holds<protocol::Expire>(frame) ? receive<Message>(server)
+                                              : wire::decode<Message>(frame);
 }
 
 std::vector<std::string> environment_of(const Surroundings& surroundings) {

@@ -94,6 +94,7 @@ Result<> start_micro_machine() {
        {"virtio_pci", "virtio_console", "virtio_blk", "virtio_net", "erofs", "overlay"}) {
     DSEC_CHECK(load_module(name));
   }
+  std::ignore = load_module("virtio_balloon");  // Without it, freed memory is not given back.
   if (has_pmem()) {
     DSEC_CHECK(load_module("nd_pmem"));
     DSEC_CHECK(load_module("virtio_pmem"));

@@ -2,7 +2,8 @@
 // connection, so both come from the same build, and these may change freely.
 //
 // Prepare is answered with Ready. Each Call is answered with Called and then, once nothing of the
-// call is left, with Ready again. Any answer may be Failed.
+// call is left, with Ready again. Any answer may be Failed. An Expire may follow a Call,
+// and may come too late.
 #pragma once
 
 #include "agent/protocol/messages.h"
@@ -57,8 +58,9 @@ struct Call {
   uint64_t max_output_bytes = 0;
   std::vector<std::string> artefacts;  // Patterns for the files to send back after a success.
   bool has_device = false;             // Then Called waits until its process is gone.
+  uint64_t most_stall_ms = 0;          // As Run's.
   DSEC_WIRE(argv, only_check, env, files, input, timeout_ms, max_output_bytes, artefacts,
-            has_device)
+            has_device, most_stall_ms)
 };
 
 struct Called {

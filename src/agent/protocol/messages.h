@@ -37,6 +37,8 @@ enum class Type : uint8_t {
   hold,
   set_env,
   furnish,
+  expire,
+  equip,
   // 64 and up belong to guest.h, and 128 and up to a backend's own start-up.
 };
 
@@ -79,7 +81,25 @@ struct Run {
   uint64_t timeout_ms = 0;
   uint64_t max_output_bytes = 0;
   bool only_rejoin = false;  // Nothing starts if the token is new.
-  DSEC_WIRE(token, program, shell, input, timeout_ms, max_output_bytes, only_rejoin)
+  // The server keeps the time, and sends Expire. The agent ends it by itself only `most_stall_ms`
+  // after its timeout.
+  bool fair = false;
+  uint64_t most_stall_ms = 0;
+  DSEC_WIRE(token, program, shell, input, timeout_ms, max_output_bytes, only_rejoin, fair,
+            most_stall_ms)
+};
+
+// Sent on Run's connection: it has no more time than its timeout. No answer.
+struct Expire {
+  static constexpr Type kType = Type::expire;
+  DSEC_WIRE()
+};
+
+// Carries the descriptors of new cgroups for a container's work, as Activate does from kWorkCgroup
+// on. Answered with Done.
+struct Equip {
+  static constexpr Type kType = Type::equip;
+  DSEC_WIRE()
 };
 
 struct Began {
@@ -97,7 +117,7 @@ struct Finished {
   bool shell_reset = false;
   uint64_t wall_us = 0;
   uint64_t cpu_us = 0;
-  bool stall_known = false;
+  bool stall_known = true;  // The server sets these two.
   uint64_t stalled_us = 0;
   uint32_t oom_kills = 0;
   uint64_t output_bytes = 0;  // With what was not kept.

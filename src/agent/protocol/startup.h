@@ -12,6 +12,8 @@ namespace dsec::protocol {
 constexpr int kControlFd = kDaemonControlFd;
 
 constexpr uint32_t kIdsPerSandbox = 65536;
+// So that the host's OOM killer picks sandboxes before anything else.
+constexpr int kSandboxOomScore = 500;
 constexpr std::string_view kHostName = "sandbox";
 
 // The paths of the namespace that the keeper holds.
@@ -44,7 +46,8 @@ struct Witness {
 struct Launch {
   static constexpr Type kType = startup_type(1);
   std::string seccomp_program;
-  DSEC_WIRE(seccomp_program)
+  bool merges_pages = false;  // KSM may merge its containers' memory.
+  DSEC_WIRE(seccomp_program, merges_pages)
 };
 
 // Carries the new container's control socket. Answered with Spawned.

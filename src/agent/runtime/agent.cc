@@ -10,6 +10,7 @@
 #include <csignal>
 #include <map>
 
+#include "agent/protocol/startup.h"
 #include "agent/runtime/background.h"
 #include "agent/runtime/fresh_command.h"
 #include "agent/runtime/network_files.h"
@@ -129,6 +130,13 @@ class Agent {
         held_.erase(peer->token);
         spent_.add(peer->token);
         return {};
+      case Type::expire:
+        if (const auto command = peer->command.lock()) {
+          command->expire();
+        }
+        return {};
+      case Type::equip:
+        return equip(peer);
       case Type::start:
         return start(frame, peer);
       case Type::list:
@@ -176,6 +184,7 @@ class Agent {
     peer->token = request.token;
     if (const auto held = held_.find(request.token); held != held_.end()) {
       held->second->attach(peer);
+      peer->command = held->second;
       return {};
     }
     DSEC_CHECK(spent_.check_unused(request.token));
@@ -195,6 +204,7 @@ class Agent {
 
     const auto command = std::make_shared<Command>(std::move(request), workload_);
     command->attach(peer);
+    peer->command = command;
     if (peer->token != 0) {
       held_[peer->token] = command;
     }
@@ -288,6 +298,17 @@ class Agent {
     DSEC_TRY(request, wire::decode<protocol::Furnish>(frame));
     DSEC_CHECK(place_files(request.files));
     surroundings_.network_env = std::move(request.env);
+    peer->send(protocol::Done{});
+    return {};
+  }
+
+  Result<> equip(const Peer& peer) {
+    if (peer->carried.size() < protocol::kActivateFdCount - protocol::kWorkCgroup) {
+      return fail(Code::internal, "Equip carries too few descriptors");
+    }
+    surroundings_.take_cgroups(peer->carried);
+    workload_.drop_spare();
+    workload_.refresh_meminfo();
     peer->send(protocol::Done{});
     return {};
   }

@@ -49,11 +49,18 @@ void Command::begin(Streams streams) {
   input_.add(streams_.in ? std::move(input) : std::string());
   oom_kills_before_ = workload_.oom_kills();
   began_ = WorkClock::now();
-  deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms);
+  deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms + request_.most_stall_ms);
   if (!request_.shell.empty()) {
     for (const Peer& peer : peers_) {
       peer->send(protocol::Began{});
     }
+  }
+}
+
+void Command::expire() {
+  request_.most_stall_ms = 0;
+  if (began_ && deadline_ != kNever) {
+    deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms);
   }
 }
 
@@ -117,8 +124,6 @@ void Command::finish(const Result<Ending>& ending, const Usage& usage, bool shel
       .shell_reset = shell_reset,
       .wall_us = static_cast<uint64_t>(wall_ / 1us),
       .cpu_us = usage.cpu_us,
-      .stall_known = usage.stalled_us.has_value(),
-      .stalled_us = usage.stalled_us.value_or(0),
       .oom_kills = static_cast<uint32_t>(oom_kills),
       .output_bytes = out_.total() + err_.total(),
   });

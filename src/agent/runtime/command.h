@@ -26,6 +26,7 @@ class Command {
   bool never_ran() const;
 
   void begin(Streams streams);
+  void expire();
   void wait_on(Poller& poller);
   void pump(const Poller& poller);
   bool overdue() const { return WorkClock::now() >= deadline_; }

@@ -14,7 +14,7 @@ void Connection::flush() {
 
 void Connection::exchange() {
   flush();
-  if (const auto bytes = read_available(socket_)) {
+  if (const auto bytes = read_available(socket_, carried)) {
     decoder_.feed(*bytes);
   } else {
     close();

@@ -8,6 +8,8 @@
 
 namespace dsec::agent {
 
+class Command;
+
 class Connection {
  public:
   explicit Connection(Fd socket) : socket_(std::move(socket)) {}
@@ -28,8 +30,11 @@ class Connection {
   const Fd& socket() const { return socket_; }
   void close() { socket_.reset(); }
 
-  // The token of the Run that came on it.
+  // Of the Run that came on it.
   uint64_t token = 0;
+  std::weak_ptr<Command> command;
+  // Those that came with its latest bytes.
+  std::vector<Fd> carried;
 
  private:
   void flush();

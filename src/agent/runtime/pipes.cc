@@ -2,18 +2,31 @@
 
 #include <sys/ioctl.h>
 
-namespace dsec::agent {
+#include "os/socket.h"
 
-std::optional<std::string_view> read_available(const Fd& fd, size_t most) {
-  static char buffer[64 * kKiB];
-  const ssize_t count = read(fd.get(), buffer, std::min(most, sizeof buffer));
+namespace dsec::agent {
+namespace {
+
+char shared_input[64 * kKiB];
+
+std::optional<std::string_view> bytes_read(ssize_t count) {
   if (count > 0) {
-    return std::string_view(buffer, static_cast<size_t>(count));
+    return std::string_view(shared_input, static_cast<size_t>(count));
   }
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) {
     return std::string_view();
   }
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<std::string_view> read_available(const Fd& fd, size_t most) {
+  return bytes_read(read(fd.get(), shared_input, std::min(most, sizeof shared_input)));
+}
+
+std::optional<std::string_view> read_available(const Fd& socket, std::vector<Fd>& carried) {
+  return bytes_read(receive_with(socket.get(), shared_input, carried));
 }
 
 size_t bytes_waiting(const Fd& pipe) {

@@ -12,6 +12,9 @@ namespace dsec::agent {
 // What is there to read, valid until the next call; empty if nothing is. Nothing at the end.
 std::optional<std::string_view> read_available(const Fd& fd, size_t most = 64 * kKiB);
 
+// The same from a Unix socket, with the descriptors that come along.
+std::optional<std::string_view> read_available(const Fd& socket, std::vector<Fd>& carried);
+
 // How much a pipe holds now. Reading only this much cannot be drawn out by a writer.
 size_t bytes_waiting(const Fd& pipe);
 

@@ -1,6 +1,7 @@
 // What a backend hands the agent: the sandbox's settings, and handles that have no path inside.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,16 @@ struct Surroundings {
   Fd meminfo;       // What /proc/meminfo shows.
   Fd shell_folder;  // For the FIFOs of persistent shells.
   std::vector<Fd> v1_tasks;
+
+  // In the order of protocol::ActivateFd, from kWorkCgroup on.
+  void take_cgroups(std::span<Fd> files) {
+    v1_tasks.clear();
+    Fd* const named[] = {&work_cgroup, &oom_counter, &memory_stat, &pids_current};
+    for (size_t index = 0; index < files.size(); ++index) {
+      (index < std::size(named) ? *named[index] : v1_tasks.emplace_back()) =
+          std::move(files[index]);
+    }
+  }
 };
 
 }  // namespace dsec::agent

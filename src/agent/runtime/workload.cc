@@ -14,27 +14,10 @@
 #include "os/process.h"
 
 namespace dsec::agent {
-namespace {
-
-// The time in which every runnable process of the leaf waited for a CPU.
-std::optional<uint64_t> read_stall(const Fd& pressure) {
-  const std::string text = reread(pressure.get());
-  const size_t total = text.find("total=", text.find("full"));
-  if (total == std::string::npos) {
-    return std::nullopt;
-  }
-  return parse_number<uint64_t>(trim(std::string_view(text).substr(total + 6)));
-}
-
-}  // namespace
 
 Usage Leaf::take_usage() {
-  const Usage total{counter_in(reread(cpu_stat_.get()), "usage_usec").value_or(0),
-                    read_stall(cpu_pressure_)};
-  Usage used{total.cpu_us - std::min(total.cpu_us, counted_.cpu_us)};
-  if (total.stalled_us) {
-    used.stalled_us = *total.stalled_us - counted_.stalled_us.value_or(0);
-  }
+  const Usage total{counter_in(reread(cpu_stat_.get()), "usage_usec").value_or(0)};
+  const Usage used{total.cpu_us - std::min(total.cpu_us, counted_.cpu_us)};
   counted_ = total;
   return used;
 }
@@ -66,7 +49,6 @@ Result<Leaf> Workload::take_leaf() {
     std::ignore = write_setting(directory.get(), "pids.max", cat(surroundings_.pids));
   }
   leaf.cpu_stat_ = open_at(directory.get(), "cpu.stat", O_RDONLY).value_or(Fd());
-  leaf.cpu_pressure_ = open_at(directory.get(), "cpu.pressure", O_RDONLY).value_or(Fd());
   leaf.directory_ = std::move(directory);
   return leaf;
 }

@@ -9,7 +9,6 @@ namespace dsec::agent {
 
 struct Usage {
   uint64_t cpu_us = 0;
-  std::optional<uint64_t> stalled_us;
 };
 
 // A v2 cgroup without controllers. No process can leave it, so it is what a timeout kills.
@@ -32,7 +31,6 @@ class Leaf {
   std::string name_;
   Fd directory_;
   Fd cpu_stat_;
-  Fd cpu_pressure_;  // Closed on a kernel without PSI.
   Usage counted_;
   bool spoiled_ = false;
 };
@@ -48,6 +46,8 @@ class Workload {
   void give_back(Leaf leaf);
   // Removes leaves that were given back with processes and have none now.
   void sweep();
+  // The surroundings have new cgroups.
+  void drop_spare() { spare_.reset(); }
 
   // Runs `body` in a child in the leaf. It must call confine() first. If `brief`, it soon execs
   // and neither allocates nor changes anything, so the child may borrow the agent's memory.

@@ -10,7 +10,7 @@ struct CommandBody : ProgramBody {
   Bytes base64_input;
   std::string shell;
   double timeout_s = 600;
-  std::string clock;
+  std::string clock = "wall";
   int64_t max_output_bytes = kMiB;
 
   Form form();

@@ -27,7 +27,10 @@ Form CommandBody::form() {
       {"stdin_base64", &base64_input, "Standard input, as any bytes.", {0, kLargestInputInBase64}},
       {"shell", &shell, "The name of a persistent shell, made on first use.", kName},
       {"timeout_s", &timeout_s, "Then all that it started is killed.", kTimeout},
-      {.name = "clock", .target = &clock, .help = "What the timeout counts.", .one_of = "wall"},
+      {.name = "clock",
+       .target = &clock,
+       .help = "With fair, time stalled by the platform does not count.",
+       .one_of = "wall fair"},
       {"max_output_bytes", &max_output_bytes, "For each stream.", {0, kLargestOutput}},
   });
 }
@@ -52,7 +55,8 @@ Result<protocol::Run> translate(CommandBody& body) {
                        .shell = body.shell,
                        .input = std::move(*input),
                        .timeout_ms = in_millis(body.timeout_s),
-                       .max_output_bytes = static_cast<uint64_t>(body.max_output_bytes)};
+                       .max_output_bytes = static_cast<uint64_t>(body.max_output_bytes),
+                       .fair = body.clock == "fair"};
 }
 
 namespace {

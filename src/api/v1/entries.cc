@@ -96,18 +96,19 @@ std::string program_body(const protocol::Program& program, json::object fields) 
   return cat('{', first, rest == "}" ? "" : ",", rest);
 }
 
-std::string command_body(const protocol::Run& run) {
+std::string command_body(const protocol::Run& run, bool is_usually_fair = false) {
   const bool is_text = is_utf8(run.input);
   return program_body(
       run.program,
       {{is_text ? "stdin" : "stdin_base64", text(is_text ? run.input : to_base64(run.input))},
        {"shell", text(run.shell)},
        {"timeout_s", unless(run.timeout_ms == 600'000, thousandths(run.timeout_ms))},
+       {"clock", unless(run.fair == is_usually_fair, run.fair ? "fair" : "wall")},
        {"max_output_bytes", unless(run.max_output_bytes == kMiB, run.max_output_bytes)}});
 }
 
 std::string verify_body(const VerifyRequest& request) {
-  std::string body = command_body(request.run);
+  std::string body = command_body(request.run, true);
   body.pop_back();
   const std::string rest = sparse(fields_of(request)).substr(1);
   return cat(body, R"(,"keep":)", json::serialize(list_of(request.keep)), rest == "}" ? "" : ",",

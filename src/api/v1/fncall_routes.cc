@@ -35,6 +35,7 @@ struct CodeBody {
   std::map<std::string, std::string> base64_files;
   std::map<std::string, std::string> env;
   double timeout_s = 10;
+  std::string clock = "fair";
   int64_t memory_limit_mb = 0;
   int64_t max_output_bytes = -1;
   double wait_s = 120;
@@ -56,6 +57,10 @@ struct CodeBody {
          &timeout_s,
          "For each run. Queueing and compiling do not count.",
          {kTimeout.least, 3600}},
+        {.name = "clock",
+         .target = &clock,
+         .help = "With fair, time stalled by the platform does not count.",
+         .one_of = "wall fair"},
         {"memory_limit_mb", &memory_limit_mb, "For each run, with its files.", kMemoryRange},
         {"max_output_bytes", &max_output_bytes, "For each stream.", {0, kLargestOutput}},
         {"wait_s", &wait_s, "How long to wait for a turn, or for the image.", {0, 86400}},
@@ -92,6 +97,7 @@ struct CodeBody {
         .env = as_entries(env),
         .inputs = std::move(inputs),
         .timeout_ms = in_millis(timeout_s),
+        .fair = clock == "fair",
         .memory_bytes = (memory_limit_mb > 0 ? memory_limit_mb : policy.memory_limit_mb) * kMiB,
         .max_output_bytes =
             max_output_bytes < 0 ? std::min<uint64_t>(kMiB, share) : max_output_bytes,

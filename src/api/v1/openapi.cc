@@ -6,6 +6,7 @@
 #include "api/v1/answers.h"
 #include "api/v1/audit_routes.h"
 #include "api/v1/routes.h"
+#include "api/v1/usage_routes.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -88,8 +89,8 @@ json::object make_document() {
   }
   json::object components;
   json::object& schemas = components["schemas"].emplace_object() = answer_schemas();
-  for (const auto& [name, schema] : audit_schemas()) {
-    schemas[name] = schema;
+  for (const json::object& more : {audit_schemas(), usage_schemas()}) {
+    schemas.insert(more.begin(), more.end());
   }
   components["securitySchemes"].emplace_object()["key"] = {{"type", "http"}, {"scheme", "bearer"}};
   json::object key;

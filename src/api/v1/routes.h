@@ -19,6 +19,7 @@ std::span<const Route> verify_routes();
 std::span<const Route> device_routes();
 std::span<const Route> network_routes();
 std::span<const Route> port_routes();
+std::span<const Route> usage_routes();
 std::span<const Route> job_routes();
 std::span<const Route> hosted_routes();
 std::span<const Route> fncall_routes();
@@ -27,10 +28,11 @@ std::span<const Route> audit_routes();
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
-    for (const auto group : {command_routes(), fncall_routes(), sandbox_routes(), process_routes(),
-                             file_routes(), trajectory_routes(), fork_routes(), device_routes(),
-                             port_routes(), job_routes(), hosted_routes(), image_routes(),
-                             store_routes(), audit_routes(), verify_routes(), network_routes()}) {
+    for (const auto group :
+         {command_routes(), fncall_routes(), sandbox_routes(), process_routes(), file_routes(),
+          trajectory_routes(), fork_routes(), device_routes(), port_routes(), job_routes(),
+          hosted_routes(), image_routes(), store_routes(), audit_routes(), verify_routes(),
+          network_routes(), usage_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

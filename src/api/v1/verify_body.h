@@ -7,6 +7,8 @@
 namespace dsec::api::v1 {
 
 struct VerifyBody : CommandBody {
+  VerifyBody() { clock = "fair"; }
+
   VerifyRequest request;
   std::map<std::string, std::string> files;
   double wait_s = 120;

@@ -19,10 +19,6 @@ namespace {
 // Lines of "MOUNT-POINT PARENT". The server's own cgroup differs from one start to the next.
 const std::string kParentsFile = "cgroup_parents";
 
-std::string path_of(const std::string& name, std::string_view file = {}) {
-  return cat("sandboxes/", name, file.empty() ? "" : "/", file);
-}
-
 std::optional<std::string> recorded_parent(std::string_view record, const Hierarchy& hierarchy) {
   const std::string prefix = hierarchy.mount_point + " ";
   for (const std::string_view line : split(record, '\n')) {
@@ -159,24 +155,12 @@ Result<uint64_t> CgroupTree::limit_all(std::optional<uint64_t> memory_reserve_by
   DSEC_CHECK(
       write_setting(with(&Hierarchy::pids).root.get(), path_of("pids.max"), cat(pids - pids / 8)));
 
-  // Agents keep deadlines and drain output, so they go before any one sandbox's work.
+  // Agents keep deadlines and drain output, so they go before the work of a hundred sandboxes.
   const Branch& cpu = with(&Hierarchy::cpu);
   DSEC_CHECK(cpu.hierarchy.v2
-                 ? write_setting(cpu.root.get(), path_of("agents/cpu.weight"), "2000")
-                 : write_setting(cpu.root.get(), path_of("agents/cpu.shares"), "20480"));
+                 ? write_setting(cpu.root.get(), path_of("agents/cpu.weight"), "10000")
+                 : write_setting(cpu.root.get(), path_of("agents/cpu.shares"), "102400"));
   return total - reserve;
-}
-
-uint64_t CgroupTree::memory_held() const {
-  const Branch& memory = with(&Hierarchy::memory);
-  const bool v2 = memory.hierarchy.v2;
-  const int root = memory.root.get();
-  const uint64_t used =
-      read_number(root, path_of(v2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
-  const std::string stat = read_file(root, path_of("memory.stat")).value_or("");
-  const uint64_t cache = counter_in(stat, v2 ? "active_file" : "total_active_file").value_or(0) +
-                         counter_in(stat, v2 ? "inactive_file" : "total_inactive_file").value_or(0);
-  return used - std::min(used, cache);
 }
 
 Result<Fd> CgroupTree::watch_exhaustion() const {
@@ -223,7 +207,9 @@ std::vector<pid_t> CgroupTree::members(std::string_view cgroup) const {
 
 Result<std::vector<Fd>> CgroupTree::create(const std::string& name, uid_t owner) const {
   for (const Branch& branch : branches_) {
-    DSEC_SYS(mkdirat(branch.root.get(), path_of(name).c_str(), 0755), "make cgroup ", name);
+    if (mkdirat(branch.root.get(), path_of(name).c_str(), 0755) < 0 && errno != EEXIST) {
+      return fail_errno("make cgroup ", name);
+    }
   }
   // The agent may make leaves and move processes between them, and may touch none of the limits.
   for (const std::string& path : {path_of(name), path_of(name, "cgroup.procs")}) {
@@ -296,55 +282,14 @@ std::vector<std::string> CgroupTree::names() const {
   return {names.begin(), names.end()};
 }
 
-uint64_t CgroupTree::cpu_used_us(const std::string& name) const {
-  return read_counter(unified().root.get(), path_of(name, "cpu.stat"), "usage_usec").value_or(0);
-}
-
-std::vector<pid_t> CgroupTree::processes(const std::string& name) const {
-  std::vector<pid_t> all;
-  for (const std::string& leaf : children_of(unified().root.get(), path_of(name))) {
-    const auto pids = processes_in(unified().root.get(), path_of(name, leaf));
-    all.insert(all.end(), pids.begin(), pids.end());
-  }
-  return all;
-}
-
-uint64_t CgroupTree::most_processes(const std::string& name) const {
-  const int root = with(&Hierarchy::pids).root.get();
-  const auto peak = read_number(root, path_of(name, "pids.peak"));
-  return peak ? *peak : read_number(root, path_of(name, "pids.current")).value_or(0);
-}
-
-bool CgroupTree::is_populated(const std::string& name) const {
-  return read_counter(unified().root.get(), path_of(name, "cgroup.events"), "populated") != 0;
-}
-
-bool CgroupTree::is_starved(const std::string& name) const {
-  constexpr std::string_view kMinute = "avg60=";
-  const std::string text =
-      read_file(unified().root.get(), path_of(name, "cpu.pressure")).value_or("");
-  const size_t at = text.find(kMinute, text.find("full"));
-  const auto rest =
-      at == std::string::npos ? "" : std::string_view(text).substr(at + kMinute.size());
-  // The average decays, so a whole minute of waiting brings it to 63.
-  return parse_number<unsigned>(rest.substr(0, rest.find('.'))) >= 45U;
-}
-
-bool CgroupTree::has_hit_memory_limit(const std::string& name) const {
-  const Branch& memory = with(&Hierarchy::memory);
-  const int root = memory.root.get();
-  if (memory.hierarchy.v2) {
-    return read_counter(root, path_of(name, "memory.events"), "oom") > 0;
-  }
-  // A charge that fails is at most a huge page.
-  const auto peak = read_number(root, path_of(name, "memory.max_usage_in_bytes")).value_or(0);
-  return peak + 2 * kMiB >= read_number(root, path_of(name, "memory.limit_in_bytes"));
+std::vector<std::string> CgroupTree::leaves(const std::string& name) const {
+  return children_of(unified().root.get(), path_of(name));
 }
 
 void CgroupTree::kill_work(const std::string& name) const {
   // The agent's spare leaf is left alone: some kernels kill whatever is cloned into a killed one.
   const int root = unified().root.get();
-  for (const std::string& leaf : children_of(root, path_of(name))) {
+  for (const std::string& leaf : leaves(name)) {
     if (read_counter(root, path_of(name, leaf + "/cgroup.events"), "populated") == 1) {
       std::ignore = write_setting(root, path_of(name, leaf + "/cgroup.kill"), "1");
     }
@@ -353,7 +298,7 @@ void CgroupTree::kill_work(const std::string& name) const {
 
 Result<> CgroupTree::freeze(const std::string& name, Deadline deadline) const {
   const int root = unified().root.get();
-  DSEC_CHECK(write_setting(root, path_of(name, "cgroup.freeze"), "1"));
+  DSEC_CHECK(write_if_present(root, path_of(name, "cgroup.freeze"), "1"));
   for (Duration pause = 100us; read_counter(root, path_of(name, "cgroup.events"), "frozen") == 0;
        pause = std::min<Duration>(2 * pause, 20ms)) {
     if (Clock::now() > deadline) {
@@ -365,33 +310,7 @@ Result<> CgroupTree::freeze(const std::string& name, Deadline deadline) const {
 }
 
 void CgroupTree::thaw(const std::string& name) const {
-  if (const Branch& memory = with(&Hierarchy::memory); memory.hierarchy.v2) {
-    std::ignore = write_setting(memory.root.get(), path_of(name, "memory.swap.max"), "0");
-  }
   std::ignore = write_setting(unified().root.get(), path_of(name, "cgroup.freeze"), "0");
-}
-
-uint64_t CgroupTree::reclaim(const std::string& name, const std::atomic<bool>& cancelled) const {
-  const Branch& memory = with(&Hierarchy::memory);
-  const int root = memory.root.get();
-  const auto used = [&] {
-    const char* file = memory.hierarchy.v2 ? "memory.current" : "memory.usage_in_bytes";
-    return read_number(root, path_of(name, file)).value_or(0);
-  };
-  const uint64_t before = used();
-  if (memory.hierarchy.v2) {
-    constexpr uint64_t kPiece = 64 * kMiB;
-    std::ignore = write_setting(root, path_of(name, "memory.swap.max"), "max");
-    // The write fails once the kernel finds less than it was asked for.
-    for (uint64_t asked = 0; asked <= before && !cancelled; asked += kPiece) {
-      if (!write_setting(root, path_of(name, "memory.reclaim"), cat(kPiece))) {
-        break;
-      }
-    }
-  } else {
-    std::ignore = write_setting(root, path_of(name, "memory.force_empty"), "0");
-  }
-  return before - std::min(before, used());
 }
 
 void CgroupTree::kill_everything() const {

@@ -7,8 +7,8 @@
 //   dsec-HASH/sandboxes/NAME      one sandbox's work and its limits; in v2, a leaf for each command
 #pragma once
 
-#include "backend/backend.h"
 #include "backend/container/cgroup_layout.h"
+#include "backend/resources.h"
 
 namespace dsec::container {
 
@@ -27,6 +27,7 @@ class CgroupTree {
   Result<uint64_t> limit_all(std::optional<uint64_t> memory_reserve_bytes) const;
   // What all sandboxes hold that the kernel could not simply drop.
   uint64_t memory_held() const;
+  double memory_stalled_share() const;
 
   // A descriptor for count_exhaustions(), which gives a number that changes whenever all
   // sandboxes together run out of memory. Pass it the last one.
@@ -39,7 +40,7 @@ class CgroupTree {
   Result<std::vector<Fd>> open_membership(std::string_view cgroup) const;
   std::vector<pid_t> members(std::string_view cgroup) const;
 
-  // Gives the descriptors that Activate carries, from kWorkCgroup on.
+  // Gives the descriptors that Activate carries, from kWorkCgroup on. The cgroups may exist.
   Result<std::vector<Fd>> create(const std::string& name, uid_t owner) const;
   Result<> set_limits(const std::string& name, const Limits& limits, Qos qos) const;
   Result<> remove(const std::string& name) const;
@@ -55,16 +56,29 @@ class CgroupTree {
   bool has_hit_memory_limit(const std::string& name) const;
   void kill_work(const std::string& name) const;
 
+  // These leave out what only /proc has.
+  Reading read(const std::string& name) const;
+  Footprint footprint(const std::string& name) const;
+  std::vector<pid_t> threads(const std::string& name, size_t most) const;
+  // Whether its cgroups could go without a charge being lost, or staying on as dying ones.
+  bool is_empty(const std::string& name) const;
+
   // Blocks until every process has stopped.
   Result<> freeze(const std::string& name, Deadline deadline) const;
   void thaw(const std::string& name) const;
-  // It may use swap from then until the thaw.
+  // Only this puts its memory in swap, where the controller is v2's.
   uint64_t reclaim(const std::string& name, const std::atomic<bool>& cancelled) const;
 
   void kill_everything() const;
   Result<> remove_everything() const;
 
  private:
+  static std::string path_of(const std::string& name, std::string_view file = {}) {
+    return cat("sandboxes/", name, file.empty() ? "" : "/", file);
+  }
+  std::vector<std::string> leaves(const std::string& name) const;
+  uint64_t memory_used(const std::string& name) const;
+
   struct Branch {
     Hierarchy hierarchy;
     Fd parent;

@@ -132,7 +132,6 @@ std::vector<Check> check_container_support(const std::string& state_directory) {
       check_filesystem("erofs", "CONFIG_EROFS_FS"),
       check_layer_mounts(),
       check_state_directory(state_directory),
-      check_number("processes", "kernel/pid_max", 32768, Verdict::warning),
       check_descriptors(),
   };
 }

@@ -17,4 +17,7 @@ struct Check {
 // Changes nothing, and needs no root. The state directory need not exist.
 std::vector<Check> check_container_support(const std::string& state_directory);
 
+// None fails.
+std::vector<Check> check_density(uint64_t sandboxes);
+
 }  // namespace dsec

@@ -82,17 +82,22 @@ bool Container::alive() const {
   return reason == EMFILE || reason == ENFILE || reason == ENOMEM;
 }
 
-Result<FrozenFiles> Container::open_files() const {
-  DSEC_TRY(changes, open_directory(host_.live.get(), name + "/upper"));
-  DSEC_TRY(root, open_directory(host_.proc.get(), cat(pid, "/root")));
+Result<uint32_t> Container::first_id() const {
   DSEC_TRY(map, read_file(host_.proc.get(), cat(pid, "/uid_map")));
   // Its first line is "0 FIRST COUNT". The pid is checked last, in case it has passed to another.
   const std::string_view rest = trim(trim(map).substr(map.empty() ? 0 : 1));
-  const auto first_id = parse_number<uint32_t>(rest.substr(0, rest.find(' ')));
-  if (!alive() || !trim(map).starts_with("0 ") || !first_id) {
+  const auto first = parse_number<uint32_t>(rest.substr(0, rest.find(' ')));
+  if (!alive() || !trim(map).starts_with("0 ") || !first) {
     return fail(Code::sandbox_lost, "the sandbox's agent has ended");
   }
-  return FrozenFiles{std::move(changes), std::move(root), *first_id};
+  return *first;
+}
+
+Result<FrozenFiles> Container::open_files() const {
+  DSEC_TRY(changes, open_directory(host_.live.get(), name + "/upper"));
+  DSEC_TRY(root, open_directory(host_.proc.get(), cat(pid, "/root")));
+  DSEC_TRY(first, first_id());
+  return FrozenFiles{std::move(changes), std::move(root), first};
 }
 
 Result<Fd> Container::listen_inside(uint16_t port) const {
@@ -118,7 +123,11 @@ Result<Fd> Container::socket_inside(int family) const {
 
 Result<Fd> Container::open_work_process() const {
   const std::vector<pid_t> pids = host_.cgroups.processes(name);
-  DSEC_TRY(folder, open_directory(host_.proc.get(), cat(pids.empty() ? 0 : pids[0])));
+  return open_process(pids.empty() ? 0 : pids[0]);
+}
+
+Result<Fd> Container::open_process(pid_t process) const {
+  DSEC_TRY(folder, open_directory(host_.proc.get(), cat(process)));
   // It is checked after it is pinned, so the pid cannot have passed to another.
   DSEC_TRY(cgroups, read_file(folder.get(), "cgroup"));
   if (cgroups.find(cat("/sandboxes/", name, '/')) == std::string::npos) {
@@ -143,6 +152,10 @@ Result<> Container::free() const {
     if (!wait_for_exit(pidfd.get(), 60s)) {
       return fail(Code::internal, "the processes of container ", name, " will not end");
     }
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    is_freed_ = true;
   }
   DSEC_CHECK(host_.cgroups.remove(name));
   return remove_tree(host_.live.get(), name);

@@ -154,7 +154,9 @@ class ContainerBackend final : public Containers {
       const uint64_t held = std::min(host_->cgroups.memory_held(), memory_.capacity_bytes);
       const auto available = read_counter(host_->proc.get(), "meminfo", "MemAvailable:");
       memory_.free_bytes = std::min(memory_.capacity_bytes - held, available.value_or(0) * kKiB);
-      memory_stale_at_ = after(250ms);
+      const bool is_ample = memory_.free_bytes > memory_.capacity_bytes / 2;
+      memory_.stalled_share = is_ample ? 0 : host_->cgroups.memory_stalled_share();
+      memory_stale_at_ = after(is_ample && memory_.free_bytes > 4 * kGiB ? 250ms : 20ms);
     }
     return memory_;
   }
@@ -249,11 +251,16 @@ Result<std::unique_ptr<Containers>> open_container_backend(const ContainerOption
   DSEC_TRY(host, open_host(options));
   DSEC_TRY(memory_capacity, host->cgroups.limit_all(options.memory_reserve_bytes));
   DSEC_TRY(exhaustion, host->cgroups.watch_exhaustion());
+  if (options.merges_pages && !write_setting(AT_FDCWD, "/sys/kernel/mm/ksm/run", "1")) {
+    return fail(Code::unsupported,
+                "memory.ksm is set, and KSM cannot be started; use a kernel with ",
+                "CONFIG_KSM, with /sys writable");
+  }
   DSEC_TRY(agent, AgentBinary::load());
   DSEC_TRY(roots,
            RootBuilder::open(options.state_directory, host->cgroups, agent, options.loop_devices));
-  auto factory =
-      std::make_unique<Factory>(*host, std::move(agent), std::move(roots), options.id_base);
+  auto factory = std::make_unique<Factory>(*host, std::move(agent), std::move(roots),
+                                           options.id_base, options.merges_pages);
   return std::make_unique<ContainerBackend>(std::move(host), std::move(factory), memory_capacity,
                                             std::move(exhaustion), options.warm_pool);
 }

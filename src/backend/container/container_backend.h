@@ -11,6 +11,7 @@ struct ContainerOptions {
   std::string cgroup_parent;
   uint32_t id_base = 1U << 30;
   bool loop_devices = false;
+  bool merges_pages = false;
   unsigned warm_pool = 4;
   std::optional<uint64_t> memory_reserve_bytes;
 };

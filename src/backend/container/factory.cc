@@ -32,12 +32,13 @@ Result<> carry(int control, const Fittings& fittings) {
 }  // namespace
 
 Factory::Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
-                 uint32_t id_base)
+                 uint32_t id_base, bool merges_pages)
     : host_(host),
       agent_(std::move(agent)),
       roots_(std::move(roots)),
       id_base_(id_base),
-      allotments_(kContainerSlots, cpus_of(0)) {}
+      merges_pages_(merges_pages),
+      allotments_(kContainerSlots, cpus_of(0), numa_nodes()) {}
 
 Result<Factory::Child> Factory::spawn(const protocol::Spawn& request, int control,
                                       bool drives_devices) {
@@ -68,7 +69,8 @@ Result<Factory::Child> Factory::spawn_through(Launcher& launcher, const protocol
       !send_packet(launcher.socket.get(), packet, {control})) {
     DSEC_TRY(filter, compile_seccomp_policy(drives_devices));
     DSEC_TRY(membership, host_.cgroups.open_membership(kAgentsCgroup));
-    DSEC_TRY(started, agent_.start(membership, wire::encode(protocol::Launch{filter})));
+    DSEC_TRY(started,
+             agent_.start(membership, wire::encode(protocol::Launch{filter, merges_pages_})));
     DSEC_TRY(witness, start_witness(host_, agent_, started.get()));
     launcher = {std::move(started), witness};
     DSEC_CHECK(send_packet(launcher.socket.get(), packet, {control}));
@@ -131,8 +133,13 @@ Result<> Factory::send_activation(Blank& blank, const InstanceSpec& spec,
   Container& container = *blank.container;
   DSEC_TRY(root,
            roots_->build(spec, cat(kLiveFolder, "/", container.name), blank.user_namespace.get()));
-  if (fittings.pinned) {
-    container.cpus = allotments_.take_cpus(spec.limits.cpu_cores);
+  const double cores = spec.limits.cpu_cores;
+  container.cpus = fittings.pinned ? allotments_.take_cpus(cores) : allotments_.take_node(cores);
+  if (spec.shielded) {
+    container.shield();
+  }
+  if (spec.qos == Qos::batch) {
+    batch_cores_.add(host_.proc.get(), container.pid, container.start_time);
   }
   DSEC_CHECK(carry(blank.control.get(), fittings));
   const protocol::Activate request{spec.env,
@@ -169,6 +176,7 @@ Result<std::shared_ptr<Container>> Factory::activate(Blank blank, const Instance
 
 void Factory::adopt(Container& container) {
   container.cpus = cpus_of(container.pid);
+  container.doubt_cgroups();
   allotments_.claim(container.slot, container.cpus);
 }
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "backend/container/allotments.h"
+#include "backend/container/batch_cores.h"
 #include "backend/container/container.h"
 #include "backend/container/fittings.h"
 #include "backend/container/root_builder.h"
@@ -22,8 +23,8 @@ struct Blank {
 // Any thread may call any method. They block, and a failure leaves nothing behind.
 class Factory {
  public:
-  Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots,
-          uint32_t id_base);
+  Factory(const Host& host, AgentBinary agent, std::unique_ptr<RootBuilder> roots, uint32_t id_base,
+          bool merges_pages);
 
   Result<Blank> make_blank(const Fittings& fittings = {}, const Container* network_of = nullptr);
 
@@ -62,7 +63,9 @@ class Factory {
   AgentBinary agent_;
   std::unique_ptr<RootBuilder> roots_;
   uint32_t id_base_;
+  bool merges_pages_;
   Allotments allotments_;
+  BatchCores batch_cores_;
   std::mutex launcher_mutex_;
   Launcher launcher_;
   Launcher device_launcher_;  // A launcher's seccomp filter is that of all its containers.

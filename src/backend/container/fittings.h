@@ -20,7 +20,7 @@ struct Fittings {
   std::vector<Fd> descriptors;   // For the role's program, from protocol::kFirstPassedFd up.
   std::vector<Mount> mounts;
   bool drives_devices = false;  // Its seccomp filter lets drivers' ioctls through.
-  bool pinned = true;           // To as many CPUs as its limit.
+  bool pinned = true;           // To as many CPUs as its limit, and not just to a NUMA node.
 
   // These block, and the calling thread must be in the server's own mount namespace.
   Result<> add_host_path(const std::string& source, const std::string& target, bool writable);

@@ -40,7 +40,7 @@ constexpr std::string_view kAllowed =
     "arch_prctl clone3 execve execveat exit exit_group fork futex futex_waitv get_robust_list "
     "getcpu getpgid getpgrp getpid getppid getpriority getrlimit getrusage getsid gettid "
     "ioprio_get ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self "
-    "personality pidfd_open prctl process_vm_readv process_vm_writev ptrace rseq "
+    "personality pidfd_open process_vm_readv process_vm_writev ptrace rseq "
     "sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr sched_getparam "
     "sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam "
     "sched_setscheduler sched_yield seccomp set_robust_list set_tid_address setpgid setpriority "
@@ -93,6 +93,14 @@ void add_process_rules(Rules& rules) {
   for (const std::string_view call : {"clone", "unshare"}) {
     rules.push_back({call, kAllow, {masked(0, CLONE_NEWUSER, 0)}});
     rules.push_back({call, SCMP_ACT_ERRNO(EPERM), {masked(0, CLONE_NEWUSER, CLONE_NEWUSER)}});
+  }
+  // With PR_SCHED_CORE, a sandbox could keep hardware threads idle. The last three are spelt in
+  // ASCII: PR_SET_PTRACER, PR_SET_VMA and PR_GET_AUXV.
+  constexpr uint64_t kSchedCore = 62;
+  rules.push_back({"prctl", kAllow, {{0, SCMP_CMP_LT, kSchedCore, 0}}});
+  rules.push_back({"prctl", kAllow, {masked(0, 0xffffffc0, 64)}});
+  for (const uint64_t option : {63, 0x59616d61, 0x53564d41, 0x41555856}) {
+    rules.push_back({"prctl", kAllow, {equals(0, option)}});
   }
   // A core limit of zero would have crashes piped to the host's handler; see the launcher.
   for (uint64_t resource = 0; resource < RLIM_NLIMITS; ++resource) {

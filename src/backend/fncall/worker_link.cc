@@ -73,19 +73,16 @@ Task<Result<protocol::Ready>> WorkerLink::prepare(const protocol::Prepare& reque
 }
 
 Task<Result<protocol::Called>> WorkerLink::call(const protocol::Call& call,
-                                                const std::function<bool()>& is_unwanted) {
-  const Duration timeout = std::chrono::milliseconds(call.timeout_ms);
+                                                const TimeLeft& time_left) {
   const uint64_t max_output_bytes = call.max_output_bytes;
   const bool wants_artefacts = !call.artefacts.empty();
   {
     const std::string frame = wire::encode(call);
     DSEC_CO_CHECK(co_await link_.send(frame));
   }
-  const Deadline deadline = after(timeout + kPatience);
-  auto frame = co_await link_.receive(after(1s));
-  while (!frame && frame.error().os_error == ETIMEDOUT && Clock::now() < deadline &&
-         !is_unwanted()) {
-    frame = co_await link_.receive(after(1s));
+  auto frame = co_await link_.receive_in_time(time_left);
+  if (!frame && frame.error().os_error == ETIMEDOUT) {
+    frame = co_await link_.receive(after(kPatience));
   }
   DSEC_CO_TRY(called, frame.and_then(AgentLink::read<protocol::Called>));
   if (!is_sound(called, max_output_bytes, wants_artefacts)) {

@@ -17,9 +17,8 @@ class WorkerLink {
 
   Task<Result<protocol::Ready>> prepare(const protocol::Prepare& request);
 
-  // Stops waiting once `is_unwanted` says so. `call` is not read after the first suspension.
-  Task<Result<protocol::Called>> call(const protocol::Call& call,
-                                      const std::function<bool()>& is_unwanted);
+  // `call` is not read after the first suspension.
+  Task<Result<protocol::Called>> call(const protocol::Call& call, const TimeLeft& time_left);
 
   // After each call, until nothing of it is left.
   Task<Result<protocol::Ready>> recover();

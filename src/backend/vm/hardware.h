@@ -18,8 +18,9 @@ struct Hardware {
   uint64_t disk_bytes = 0;         // The most that its own disk's file may take.
   std::vector<std::string> chain;  // The image's disk files, the lowest first.
   uint64_t layer_bytes = 0;        // Of all that a microVM has mounted.
+  bool has_balloon = false;        // By which the guest reports its free pages.
   DSEC_WIRE(full, kvm, memory_bytes, cpus, pmem_bytes, uefi, virtio_disk, has_agent, disk_bytes,
-            chain, layer_bytes)
+            chain, layer_bytes, has_balloon)
 };
 
 // The files of a VM's folder, and the first five of a saved one's.

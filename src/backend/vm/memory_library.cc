@@ -36,6 +36,10 @@ bool read_at(int file, void* target, size_t size, uint64_t offset) {
 // One touched byte would otherwise cost 2 MiB, of the guest's memory or of QEMU's own.
 [[gnu::constructor]] void shun_huge_pages() { prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); }
 
+bool holds_plan(int file, PlanHead& head) {
+  return file >= 0 && read_at(file, &head, sizeof head, 0) && head.magic == dsec::vm::kPlanMagic;
+}
+
 bool follow(PlanHead head, int plan, char* memory, size_t size, int protection) {
   constexpr int kFlags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE;
   bool fine = map(memory, size, protection, kFlags | MAP_ANONYMOUS, -1, 0) != MAP_FAILED;
@@ -60,9 +64,18 @@ bool follow(PlanHead head, int plan, char* memory, size_t size, int protection) 
 extern "C" void* mmap64(void* address, size_t size, int protection, int flags, int file,
                         off64_t offset) noexcept {
   PlanHead head;
-  if ((flags & MAP_FIXED) == 0 || file < 0 || !read_at(file, &head, sizeof head, 0) ||
-      head.magic != dsec::vm::kPlanMagic) {
+  if ((flags & MAP_FIXED) == 0 || !holds_plan(file, head)) {
     return map(address, size, protection, flags, file, offset);
   }
   return follow(head, file, static_cast<char*>(address), size, protection) ? address : MAP_FAILED;
+}
+
+// For pages that the guest has freed, QEMU punches a hole in the file, and then drops them from
+// its memory. The second alone is wanted.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int fallocate64(int file, int mode, off64_t offset, off64_t size) {
+  PlanHead head;
+  return holds_plan(file, head)
+             ? 0
+             : static_cast<int>(syscall(SYS_fallocate, file, mode, offset, size));
 }

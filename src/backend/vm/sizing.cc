@@ -19,7 +19,7 @@ uint64_t round_up(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / u
 // Sizes are coarse, so that few templates serve all. Memory that is never touched costs only what
 // the kernel keeps of each page, a 64th, and all clones share that.
 Hardware size_microvm(const Limits& limits, uint64_t mapped_bytes, unsigned host_cpus) {
-  Hardware hardware{.cpus = cpus_for(limits, host_cpus)};
+  Hardware hardware{.cpus = cpus_for(limits, host_cpus), .has_balloon = true};
   hardware.pmem_bytes = mapped_bytes == 0 ? 0 : std::bit_ceil(std::max(mapped_bytes, kGiB));
   const uint64_t work = round_up(limits.memory_bytes, 512 * kMiB);
   hardware.memory_bytes = work + work / 32 + hardware.pmem_bytes / 64 + 128 * kMiB;
@@ -31,7 +31,8 @@ Hardware size_full_vm(const Limits& limits, bool has_agent, unsigned host_cpus) 
   return {.full = true,
           .memory_bytes = round_up(limits.memory_bytes + for_system, 2 * kMiB),
           .cpus = cpus_for(limits, host_cpus),
-          .has_agent = has_agent};
+          .has_agent = has_agent,
+          .has_balloon = true};
 }
 
 }  // namespace dsec::vm

@@ -32,7 +32,8 @@ InstanceSpec jail_for(const Hardware& hardware, const InstanceSpec& spec) {
           .user = "65534:65534",
           .limits = {writable + writable / 64 + 512 * kMiB, hardware.cpus + 0.25,
                      hardware.disk_bytes + kGiB, 128 + hardware.cpus},
-          .qos = spec.qos};
+          .qos = spec.qos,
+          .shielded = spec.shielded};
 }
 
 Failure not_for_vms(std::string_view what) {

@@ -72,6 +72,9 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   void kill_work() const override;
   uint64_t cpu_used_us() const override;
   std::optional<uint64_t> measure_disk() const override;
+  std::shared_ptr<const Resources> resources() const override {
+    return jail_ ? jail_->resources() : nullptr;
+  }
   Machine* machine() override { return this; }
 
   bool is_emulated() const override { return !hardware.kvm; }

@@ -21,9 +21,10 @@ LogTime duration_of(const LogEntry& entry) {
   return LogTime(static_cast<int64_t>(std::clamp(millis - 5, 0.0, kLongestTimeoutSeconds * 1000)));
 }
 
+// On a crowded node it may also be held back, and stalled.
 Duration patience_for(const json::object& command) {
   const double timeout = real_at(command, "timeout_s").value_or(kUsualTimeoutSeconds);
-  return from_seconds(std::clamp(timeout, 0.0, kLongestTimeoutSeconds)) + Call().patience;
+  return from_seconds(std::clamp(timeout, 0.0, kLongestTimeoutSeconds)) + Call().patience + 2h;
 }
 
 // The log has a star for each letter of a key, and a shell takes those for a glob.

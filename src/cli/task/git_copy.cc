@@ -24,7 +24,7 @@ Result<GitFiles> GitCopy::fetch_folder(const std::string& folder) {
       return ok();
     }
     const uint64_t start = length;
-    const auto copied = read([&](std::string_view piece) {
+    auto copied = read([&](std::string_view piece) {
       length += piece.size();
       return write_all(spool.get(), piece);
     });

@@ -229,7 +229,8 @@ Result<GitObjects::Object> GitObjects::read_at(Place place) {
   // Where each starts, and its packed bytes. The last lies on `object`.
   std::vector<std::pair<const char*, std::string_view>> deltas;
   const auto keep = [this](const char* start, GitObject made) {
-    if ((cached_bytes_ += made.bytes.capacity() + 128) > kGitCacheBytes) {
+    cached_bytes_ += made.bytes.capacity() + 128;
+    if (cached_bytes_ > kGitCacheBytes) {
       cache_.clear();
       cached_bytes_ = 0;
     }

@@ -1,5 +1,6 @@
 #include "network/formats/ethernet.h"
 
+#include "agent/protocol/guest.h"
 #include "network/formats/bytes.h"
 
 namespace dsec::network {
@@ -81,7 +82,7 @@ std::string Ethernet::header_for(size_t size) const { return header_for(size, kI
 std::string Ethernet::header_for(size_t size, uint16_t type) const {
   std::string header;
   append_number(header, kFramePrefix, kEthernetHeader + size);
-  header.append(guest_).append(kRouterMac);
+  header.append(guest_.empty() ? protocol::kGuestMac : guest_).append(kRouterMac);
   append_number(header, 2, type);
   return header;
 }

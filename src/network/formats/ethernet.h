@@ -27,7 +27,7 @@ class Ethernet {
   std::string answer_arp(std::string_view request) const;
   std::string answer_dhcp(std::string_view request) const;
 
-  std::string guest_ = std::string(6, '\xff');
+  std::string guest_;  // Its address, if it has been heard from.
 };
 
 }  // namespace dsec::network

@@ -100,7 +100,7 @@ Opening read_opening(std::string_view bytes) {
 }  // namespace
 
 Opening Opening::parse(std::string_view bytes) {
-  const Opening opening = read_opening(bytes.substr(0, kLongestOpening));
+  Opening opening = read_opening(bytes.substr(0, kLongestOpening));
   if (opening.kind == Kind::incomplete && bytes.size() >= kLongestOpening) {
     return {bytes[0] == kHandshakeRecord ? Kind::tls : Kind::http, true};
   }

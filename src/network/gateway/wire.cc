@@ -14,6 +14,12 @@ constexpr size_t kLargestBacklog = 2 * kMiB;
 // All wires share it, so an idle one has no buffer.
 std::array<char, 4 * kLargestFrame> wire_input;
 
+// It is never destroyed, so it outlives every wire.
+Workers& closers() {
+  static auto* const workers = new Workers("dsec-close", 2);
+  return *workers;
+}
+
 }  // namespace
 
 Task<> Wire::run(Receiver receiver) {
@@ -112,8 +118,7 @@ void Wire::close() {
 
 Wire::~Wire() {
   // Closing a TUN device waits for the kernel's lock on all network devices.
-  static auto* const closers = new Workers("dsec-close", 2);
-  closers->submit([number = stream_.release().release()] { const Fd closing(number); });
+  closers().submit([number = stream_.release().release()] { const Fd closing(number); });
 }
 
 }  // namespace dsec::network

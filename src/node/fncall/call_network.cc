@@ -29,14 +29,14 @@ Task<Result<>> FnCalls::plan_network(Order& order) {
 // The worker must be retired afterwards, since its device stays.
 Task<Result<protocol::Called>> FnCalls::call_connected(Order& order, CallWorker& worker) {
   // The runs of a batch share the order, and the next may begin while this one waits.
-  const protocol::Call call = order.call;
+  protocol::Call call = order.call;
   const std::string id = "call-" + random_hex(8);
   const network::Grant grant = order.grant.value_or(network::Grant());
   const auto connected = co_await uplinks_.connect(id, worker.instance, grant);
   const Deadline began = Clock::now();
   Result<protocol::Called> called = connected.map([] { return protocol::Called(); });
   if (connected) {
-    called = co_await worker.link->call(call, order.abandoned);
+    called = co_await call_timed(order, call, worker);
   }
   const network::Report report = co_await uplinks_.collect(id, true);
   if (called) {

@@ -49,12 +49,13 @@ Failure exhausted(std::string_view resource) {
 }  // namespace
 
 FnCalls::FnCalls(FnCallPolicy policy, Containers& containers, Images& images, Stacks& stacks,
-                 Admission& admission, Uplinks& uplinks)
+                 Admission& admission, Uplinks& uplinks, Meters& meters)
     : policy_(std::move(policy)),
       containers_(containers),
       images_(images),
       stacks_(stacks),
       uplinks_(uplinks),
+      meters_(meters),
       inventory_(fncall::find_gpus(policy_.cdi_dirs)),
       pools_(policy_, containers, admission, stacks.watch()),
       cpus_(1, policy_.max_running, "its turn (fncall.max_running)"),
@@ -226,13 +227,14 @@ Task<Result<CallResult>> FnCalls::call_once(Order& order, WorkerKind kind, std::
   const Deadline began = Clock::now();
   order.call.input = std::move(input);
   const bool is_connected = order.grant && !order.call.only_check;
-  auto calling = is_connected ? call_connected(order, *worker)
-                              : worker->link->call(order.call, order.abandoned);
+  auto calling =
+      is_connected ? call_connected(order, *worker) : call_timed(order, order.call, *worker);
   auto called = co_await std::move(calling);
   Result<> vouched;
   if (called) {
     vouched = co_await vouch_for(*worker, called->finished, began);
-  } else if (called.error().code == Code::network_unavailable) {
+  } else if (called.error().code == Code::network_unavailable ||
+             called.error().code == Code::stalled) {
     vouched = Failure(called.error());
   } else {
     vouched = Failure(co_await pools_.explain(*worker, called.error()));

@@ -8,6 +8,7 @@
 namespace dsec {
 
 class Images;
+class Meters;
 class Stacks;
 class Uplinks;
 
@@ -22,6 +23,7 @@ struct FnCallRequest {
   std::vector<std::string> inputs;
   bool is_batch = false;
   uint64_t timeout_ms = 0;
+  bool fair = true;
   uint64_t memory_bytes = 0;
   uint64_t max_output_bytes = 0;
   Duration wait{};
@@ -45,7 +47,7 @@ struct FnCallResults {
 class FnCalls {
  public:
   FnCalls(FnCallPolicy policy, Containers& containers, Images& images, Stacks& stacks,
-          Admission& admission, Uplinks& uplinks);
+          Admission& admission, Uplinks& uplinks, Meters& meters);
 
   Task<Result<FnCallResults>> run(FnCallRequest request, const Abandoned& abandoned);
 
@@ -69,6 +71,8 @@ class FnCalls {
 
   Result<std::optional<Wish>> wish_for_gpu(const FnCallRequest& request) const;
   Task<Result<>> plan_network(Order& order);
+  Task<Result<protocol::Called>> call_timed(const Order& order, protocol::Call& call,
+                                            CallWorker& worker);
   Task<Result<protocol::Called>> call_connected(Order& order, CallWorker& worker);
   Task<Result<FnCallResults>> carry_out(Order& order);
   Task<Result<CallResult>> compile(Order& order, const std::vector<std::string>& command);
@@ -82,6 +86,7 @@ class FnCalls {
   Images& images_;
   Stacks& stacks_;
   Uplinks& uplinks_;
+  Meters& meters_;
   fncall::Inventory inventory_;
   Pools pools_;
   Turns cpus_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "async/lanes.h"
 #include "backend/agent_link.h"
 #include "backend/machine.h"
 #include "base/log.h"
@@ -88,6 +89,17 @@ Task<Result<>> Networks::check(const network::Wishes& wishes) {
   if (!wishes.is_blank()) {
     DSEC_CO_CHECK(co_await uplinks_.plan(wishes));
   }
+  // A misspelt name would fail every honest rollout.
+  if (wishes.replay_only) {
+    const auto find = [&]() -> Result<> {
+      if (!found_recordings_.contains(wishes.recording)) {
+        DSEC_CHECK(network::keys_of_recording(*store_, wishes.recording));
+        found_recordings_.insert(wishes.recording);
+      }
+      return {};
+    };
+    DSEC_CO_CHECK(co_await store_workers_.run(find));
+  }
   co_return ok();
 }
 
@@ -141,8 +153,21 @@ Task<Result<>> Networks::refresh(SandboxPtr sandbox) {
   replace_warnings(description, plan.warnings);
   members_[id].problem.reset();
   const network::Grant grant = grant_for(*sandbox, plan.grant);
-  DSEC_CO_CHECK(co_await uplinks_.connect(id, sandbox->instance, grant));
-  co_return co_await furnish(sandbox, plan);
+  DSEC_CO_CHECK(co_await uplinks_.open_gateway());
+  if (!sandbox->live()) {
+    co_return Failure(sandbox->gone());
+  }
+  // Each mostly waits for another process.
+  std::array<Result<>, 2> parts;
+  const std::function<Task<>(size_t)> do_part = [&, instance =
+                                                        sandbox->instance](size_t index) -> Task<> {
+    if (sandbox->live()) {
+      auto doing = index == 0 ? uplinks_.connect(id, instance, grant) : furnish(sandbox, plan);
+      parts[index] = co_await std::move(doing);
+    }
+  };
+  co_await in_lanes(parts.size(), parts.size(), do_part);
+  co_return parts[0] ? parts[1] : parts[0];
 }
 
 Task<> Networks::mend(SandboxPtr sandbox) {
@@ -284,7 +309,10 @@ Task<Result<std::vector<network::RecordingSummary>>> Networks::recordings() {
 }
 
 Task<Result<>> Networks::remove_recording(std::string name) {
-  const auto remove = [&] { return network::remove_recording(*store_, name); };
+  const auto remove = [&] {
+    found_recordings_.erase(name);
+    return network::remove_recording(*store_, name);
+  };
   co_return co_await store_workers_.run(remove);
 }
 

@@ -66,6 +66,7 @@ class Networks {
 
   Uplinks uplinks_;
   std::unique_ptr<ObjectStore> store_;
+  std::set<std::string> found_recordings_;  // Only the one worker below touches it.
   Workers store_workers_{"dsec-recordings", 1};
   PrivateNetworks private_networks_;
   std::unordered_map<std::string, Member> members_;

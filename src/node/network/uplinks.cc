@@ -147,6 +147,7 @@ Task<> Uplinks::restore() {
     co_await sleep_for(rest);
   }
   std::vector<UplinkPtr> pending;
+  pending.reserve(links_.size());
   for (const auto& [id, link] : links_) {
     pending.push_back(link);
   }

@@ -40,7 +40,7 @@ verify::Circumstances circumstances_of(const Furnishing& task) {
 }
 
 // What a worker reads from, and frees: a large plan takes a while.
-struct Reading {
+struct Copying {
   FrozenFiles files;
   std::optional<verify::Trees> trees;
   verify::Plan plan;
@@ -125,7 +125,7 @@ Task<Result<>> Furnisher::send_changes(const Furnishing& task, Stillness& stilln
   }
   const verify::Circumstances circumstances = circumstances_of(task);
   const uint64_t most_bytes = task.agent->record.description.shape.disk_limit_mb * kMiB;
-  auto reading = std::make_shared<Reading>();
+  auto reading = std::make_shared<Copying>();
   const ScopeExit free_elsewhere([&] { readers_.submit([last = std::move(reading)] {}); });
 
   const auto plan_and_begin = [&]() -> Result<std::string> {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "audit/rules.h"
 #include "image/bounds.h"
 
 namespace dsec {
@@ -51,6 +52,7 @@ Result<> check_patterns(std::string_view field, const std::vector<std::string>& 
   DSEC_CHECK(check_count(field, patterns.size(), kMostPatterns));
   for (const std::string& pattern : patterns) {
     DSEC_CHECK(check_path(field, pattern, kLongestPattern));
+    DSEC_CHECK(audit::check_no_braces(field, pattern));
   }
   return {};
 }

@@ -14,6 +14,7 @@ constexpr Duration kLongestUnnoticedStill = 1s;
 
 std::string fingerprint_of_verify(VerifyRequest request) {
   request.run.timeout_ms = 0;
+  request.run.fair = false;
   request.run.max_output_bytes = 0;
   return sha256_hex(wire::encode_fields(request));
 }
@@ -145,6 +146,7 @@ Task<Result<Verified>> Verifiers::attempt(SandboxPtr agent, const VerifyRequest&
                       .description = describe_verifier(*agent, request)};
   DSEC_CO_TRY(roots, co_await find_roots(agent, request, deadline));
   verifier->stack = roots.top;
+  verifier->joined = request.join_network ? agent : nullptr;
   DSEC_CO_CHECK(
       co_await parts_.sandboxes.launch_verifier(verifier, agent, request.join_network, deadline));
 

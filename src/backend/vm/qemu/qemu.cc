@@ -57,6 +57,27 @@ uint64_t counter_khz() {
 #endif
 }
 
+// DAMON looks seldom, since every look wakes an idle guest, and however much memory is free.
+// Free pages are reported in blocks of 64 KiB: few blocks of 2 MiB come free whole.
+std::string reclaim_flags(double idle_s) {
+  std::string flags = " page_reporting.page_reporting_order=4";
+  const auto idle_us = static_cast<uint64_t>(std::max(idle_s, 1.0) * 1e6);
+  for (const auto& [name, value] :
+       std::initializer_list<std::pair<const char*, uint64_t>>{{"min_age", idle_us},
+                                                               {"sample_interval", idle_us / 10},
+                                                               {"aggr_interval", idle_us / 2},
+                                                               {"max_nr_regions", 200},
+                                                               {"quota_ms", 0},
+                                                               {"quota_sz", 0},
+                                                               {"wmarks_high", 1000},
+                                                               {"wmarks_mid", 1000},
+                                                               {"wmarks_low", 0},
+                                                               {"enabled", idle_s > 0 ? 1 : 0}}) {
+    flags += cat(" damon_reclaim.", name, '=', value);
+  }
+  return flags;
+}
+
 std::string mac_text() {
   std::string text;
   for (const char byte : protocol::kGuestMac) {
@@ -165,7 +186,10 @@ class CommandLine {
     DSEC_TRY(pieces, plan_memory(launch_.folder, fittings_.descriptors));
     DSEC_CHECK(write_plan(launch_.folder, kMemoryPlan, hardware_.memory_bytes, pieces));
     add("-object", "memory-backend-file,id=memory,share=on,mem-path=", jailed(kMemoryPlan),
-        ",size=", hardware_.memory_bytes);
+        ",size=", hardware_.memory_bytes, ",merge=", options_.merges_pages ? "on" : "off");
+    if (hardware_.has_balloon && hardware_.virtio_disk) {
+      add("-device", "virtio-balloon-pci,addr=7,disable-legacy=on,free-page-reporting=on");
+    }
     const uint64_t mebibytes = hardware_.memory_bytes / kMiB;
     add("-m", mebibytes, "M",
         hardware_.pmem_bytes > 0 ? cat(",maxmem=", mebibytes + hardware_.pmem_bytes / kMiB, "M")
@@ -206,7 +230,8 @@ class CommandLine {
       DSEC_CHECK(fittings_.add_host_path(launch_.kernel->initramfs, "/initramfs", false));
       add("-kernel", "/kernel");
       add("-initrd", "/initramfs");
-      add("-append", kKernelFlags, hardware_.kvm ? "" : cat(kEmulatedKernelFlags, counter_khz()));
+      add("-append", kKernelFlags, reclaim_flags(options_.reclaim_idle_s),
+          hardware_.kvm ? "" : cat(kEmulatedKernelFlags, counter_khz()));
     }
     return {};
   }
