@@ -30,11 +30,13 @@ find_package(GTest REQUIRED)
 include(cmake/folders.cmake)
 
 # Each folder may include only folders above it in this list.
-foreach(folder base os async http store image agent cache network backend trajectory audit node api cli)
+foreach(folder base os async http store image agent cache network backend trajectory audit auth node cluster api cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
+
+add_subdirectory(bench/simulator)
 
 # scripts/fuzz builds these with Clang. The target gives clang-tidy their flags.
 file(GLOB fuzzers tests/fuzz/*.cc)

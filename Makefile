@@ -3,11 +3,14 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env)
 VENV := build/venv
 PYTHON := $(VENV)/bin/python
+# Ray and the Kubernetes schemas are large, and only test-deploy needs them.
+DEPLOY_VENV := build/deploy-venv
 FUZZ_SECONDS ?= 20
 # Tests mostly wait, so three at once suit even two cores.
 PARALLEL := --numprocesses 3 --dist worksteal
 
-.PHONY: build demo hacks test test-vms test-guest bench lint sanitize fuzz sdk tools clean
+.PHONY: build demo cluster-demo hacks test test-vms test-guest test-deploy bench lint sanitize fuzz \
+	sdk tools clean
 
 build:
 	@scripts/install-packages build
@@ -16,6 +19,10 @@ build:
 
 demo: build sdk
 	$(PYTHON) -m examples.demo $(DEMO_FLAGS)
+
+cluster-demo: build sdk
+	@scripts/install-packages cluster
+	$(PYTHON) -m examples.cluster $(DEMO_FLAGS)
 
 hacks: build sdk
 	$(PYTHON) -m examples.hacks $(HACKS_FLAGS)
@@ -33,8 +40,14 @@ test-guest: build tools
 	@scripts/install-packages guest
 	$(SUDO) tests/guest/run $(GUEST_FLAGS)
 
+test-deploy: build $(DEPLOY_VENV)/.tools
+	@scripts/install-packages deploy
+	@scripts/install-helm
+	$(SUDO) $(DEPLOY_VENV)/bin/python -m pytest tests/deploy $(PYTEST_FLAGS)
+
 bench: build tools
-	@scripts/install-packages bench
+	@scripts/install-packages bench cluster
+	ninja -C build -j $(shell nproc) dsec-simulator
 	$(SUDO) $(PYTHON) -m bench $(BENCH_FLAGS)
 
 lint: build tools
@@ -53,7 +66,8 @@ sanitize: tools
 		tests/integration/test_jobs.py tests/integration/test_fork.py \
 		tests/integration/test_hosted.py tests/integration/test_network_recordings.py \
 		tests/integration/test_model_calls.py tests/integration/test_pressure.py -k "not vm" \
-		tests/integration/test_broken_agent.py tests/integration/test_audit.py
+		tests/integration/test_broken_agent.py tests/integration/test_audit.py \
+		tests/integration/test_cluster_loss.py
 
 fuzz:
 	@scripts/install-packages build lint
@@ -73,6 +87,13 @@ $(VENV)/.sdk: sdk/python/pyproject.toml
 
 $(VENV)/.tools: requirements-dev.txt $(VENV)/.sdk
 	$(PYTHON) -m pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+$(DEPLOY_VENV)/.tools: tests/deploy/requirements.txt examples/ray_rollouts/requirements.txt \
+		sdk/python/pyproject.toml
+	@scripts/install-packages build
+	python3 -m venv $(DEPLOY_VENV)
+	$(DEPLOY_VENV)/bin/python -m pip install --quiet --editable sdk/python --requirement $<
 	@touch $@
 
 clean:

@@ -12,6 +12,7 @@ from tests.harness.stores import find_weed
 
 from . import (
     burst,
+    cluster,
     cold,
     composition,
     crowding,
@@ -22,6 +23,7 @@ from . import (
     packing,
     preemption,
     report,
+    simulation,
     soak,
     speed,
     states,
@@ -54,6 +56,10 @@ MEASURES = {
     "classes": crowding.classes,
     "rewards": crowding.rewards,
     "soak": soak.soak,
+    "forwarding": cluster.forwarding,
+    "etcd-writes": cluster.etcd_writes,
+    "chaos": cluster.chaos,
+    "simulation": simulation.simulation,
     "vm-create": vms.create,
     "vm-density": vms.density,
     "vm-dax": vms.shared_reads,

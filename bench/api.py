@@ -36,10 +36,13 @@ class Api:
 
     def create_and_echo(self, image: str = "base", layers: list[str] | None = None) -> str:
         """Makes a sandbox, checks its first command's result, and returns its id."""
+        sandbox = self.create_bare(image, layers)
+        self.echo(sandbox)
+        return sandbox
+
+    def create_bare(self, image: str = "base", layers: list[str] | None = None) -> str:
         body = {"image": image, "layers": layers, "key": uuid.uuid4().hex}
-        created = self._call("POST", "", body)
-        self.echo(created["id"])
-        return str(created["id"])
+        return str(self._call("POST", "", body)["id"])
 
     def echo(
         self, sandbox: str, shell: str | None = None, timer: Timer = contextlib.nullcontext

@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 import tempfile
 import time
@@ -20,7 +19,7 @@ from .preemption import run_trainer, wait_for_pause
 from .report import print_audit, print_rewards, print_timings
 from .rollout import Environment, Policy, Record
 from .scripted import ScriptedPolicy
-from .server import ENDING_SIGNALS, own_server
+from .server import end_as_on_ctrl_c, own_server
 from .tasks import make_tasks
 from .trainer import LEASE_TTL_S, Plan
 
@@ -106,10 +105,7 @@ async def train(plan: Plan, *, kill: bool) -> bool:
 
 def main() -> int:
     flags = parse_flags()
-    # Each way of being told to end takes Ctrl-C's path, which cleans up.
-    for number in ENDING_SIGNALS:
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    end_as_on_ctrl_c()
     try:
         with contextlib.ExitStack() as stack:
             print(f"Project: {project.NAME} {project.VERSION}, by Thomas Kemmer", flush=True)

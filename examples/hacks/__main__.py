@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import contextlib
 import os
-import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +12,7 @@ from libdsec import DSecClient, DSecError
 
 from ..demo import project
 from ..demo.failure import DemoError
-from ..demo.server import ENDING_SIGNALS, own_server
+from ..demo.server import end_as_on_ctrl_c, own_server
 from ..demo.tasks import make_tasks
 from .hacks import HACKS
 from .honest import HONEST
@@ -63,10 +62,7 @@ async def run(flags: argparse.Namespace, code: project.Project) -> bool:
 
 def main() -> int:
     flags = parse_flags()
-    # Each way of being told to end takes Ctrl-C's path, which cleans up.
-    for number in ENDING_SIGNALS:
-        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    end_as_on_ctrl_c()
     try:
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory())

@@ -1,3 +1,3 @@
-dsec_folder(api USES node http LIBRARIES Boost::json)
-# GCC 12 misreads the allocator of Asio's coroutine frames.
-target_compile_options(dsec_api PRIVATE -Wno-mismatched-new-delete)
+dsec_folder(api USES cluster http LIBRARIES Boost::json)
+# GCC 12 misreads the allocator of Asio's coroutine frames, and the move of an empty optional.
+target_compile_options(dsec_api PRIVATE -Wno-mismatched-new-delete -Wno-maybe-uninitialized)

@@ -2,9 +2,10 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "api/access.h"
+#include "api/spread/spread.h"
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
-#include "base/crypto.h"
 #include "base/log.h"
 
 namespace dsec::api {
@@ -45,16 +46,13 @@ bool is_at(const http::Exchange& exchange, std::string_view pattern) {
   return match(pattern, exchange.segments()).has_value();
 }
 
-Result<> authenticate(std::string_view header, std::string_view api_key) {
+Result<std::string_view> bearer_key(std::string_view header) {
   constexpr std::string_view kScheme = "Bearer ";
   if (!http::equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) {
     return fail(Code::unauthenticated,
                 "send \"Authorization: Bearer KEY\"; \"dsec env\" prints the key");
   }
-  if (!same_secret(trim(header.substr(kScheme.size())), api_key)) {
-    return fail(Code::unauthenticated, "the API key is not this server's; \"dsec env\" prints it");
-  }
-  return {};
+  return trim(header.substr(kScheme.size()));
 }
 
 Task<Result<>> dispatch(Call& call) {
@@ -65,8 +63,9 @@ Task<Result<>> dispatch(Call& call) {
     const bool passes_on = route.method == kAnyMethod;
     if (parameters && (passes_on || route.method == exchange.method())) {
       call.parameters = std::move(*parameters);
+      DSEC_CO_CHECK(check_access(call.caller, route));
       DSEC_CO_CHECK(route.query == nullptr && !passes_on ? call.read_query({}) : ok());
-      co_return co_await route.handle(call);
+      co_return co_await spread(call, route);
     }
     if (parameters) {
       methods += cat(methods.empty() ? "" : ", ", route.method);

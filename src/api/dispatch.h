@@ -7,7 +7,8 @@ namespace dsec::api {
 
 bool is_at(const http::Exchange& exchange, std::string_view pattern);
 
-Result<> authenticate(std::string_view header, std::string_view api_key);
+// From an Authorization header.
+Result<std::string_view> bearer_key(std::string_view header);
 
 Task<Result<>> dispatch(Call& call);
 

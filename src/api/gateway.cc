@@ -5,6 +5,7 @@
 
 #include "api/dispatch.h"
 #include "api/json_text.h"
+#include "base/crypto.h"
 
 namespace dsec::api {
 namespace {
@@ -77,7 +78,13 @@ Task<Result<>> call_model(Call& call, RolloutPtr rollout, std::string_view path)
 }
 
 Task<Result<>> route(Call& call, RolloutPtr rollout) {
-  DSEC_CO_CHECK(authenticate(call.exchange.header("Authorization"), rollout->worker_key));
+  DSEC_CO_TRY(key, bearer_key(call.exchange.header("Authorization")));
+  if (!same_secret(key, rollout->worker_key)) {
+    co_return fail(Code::unauthenticated,
+                   "the API key is not this worker's; it is in DSEC_API_KEY");
+  }
+  call.caller.key.role = auth::Role::runner;
+  call.caller.project = call.caller.key.project = auth::project_of(rollout->record.job);
   for (const std::string_view path : kModelPaths) {
     if (call.exchange.method() == "POST" && is_at(call.exchange, cat("/v1", path))) {
       co_return co_await call_model(call, rollout, path);

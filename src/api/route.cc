@@ -2,6 +2,9 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "cluster/cluster.h"
+#include "node/durable/durables.h"
+
 namespace dsec::api {
 
 http::Head head_of(unsigned status, std::string_view content_type, bool replayed) {
@@ -22,8 +25,21 @@ Task<Result<SandboxPtr>> Call::sandbox() {
     }
   }
   DSEC_CO_TRY(found, co_await node.sandboxes().find(parameters[0]));
+  if (!may_see(found->record.job)) {
+    co_return Sandboxes::no_such_sandbox(parameters[0]);
+  }
   DSEC_CO_CHECK(check_epoch(*found, epoch));
+  if (found->secret.empty() && caller.key.role != auth::Role::viewer) {
+    found->secret = secret();
+  }
   co_return found;
+}
+
+Task<Result<bool>> Call::has_successor(const Record& record) const {
+  if (cluster == nullptr) {
+    co_return false;
+  }
+  co_return co_await cluster->durables().has_successor(record);
 }
 
 Task<Result<>> Call::read_body(const Form& form) {

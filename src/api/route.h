@@ -2,7 +2,13 @@
 #pragma once
 
 #include "api/form.h"
+#include "cluster/errand.h"
 #include "http/server.h"
+
+namespace dsec::cluster {
+class Cluster;
+struct Settings;
+}  // namespace dsec::cluster
 
 namespace dsec::api {
 
@@ -16,8 +22,24 @@ struct Call {
   std::optional<Error> reported;  // An error that went out as a stream's last line.
   bool is_of_worker = false;      // A hosted program's, whose steps are a rollout's too.
 
+  auth::Caller caller;
+  std::string_view api_key;
+  const cluster::Settings* settings = nullptr;
+  cluster::Cluster* cluster = nullptr;    // Null on one machine.
+  std::optional<cluster::Errand> errand;  // If a node of the cluster has sent it.
+
+  // A job's name within the caller's project.
+  std::string job(std::string_view name) const { return auth::scope_job(caller.project, name); }
+  bool may_see(std::string_view job) const {
+    return auth::is_within(auth::split_job(job).project, caller.project);
+  }
+  // What a sandbox's log must not show, besides the server's own key.
+  std::string secret() const { return caller.key.id.empty() ? "" : std::string(api_key); }
+
   // The sandbox that the first parameter names, unless the caller has been superseded.
   Task<Result<SandboxPtr>> sandbox();
+  // A job's logs and audits leave such a one out, or they would have its steps twice.
+  Task<Result<bool>> has_successor(const Record& record) const;
   Step step(const std::string& name) const {
     return {name, epoch, epoch != 0 || (is_of_worker && !name.empty())};
   }
@@ -53,6 +75,8 @@ void form_of(const std::function<void(const Form&)>& use) {
 // For a route that passes requests on. Its last {part} is the rest of the path, and its query is
 // not read.
 constexpr std::string_view kAnyMethod = "*";
+
+constexpr std::string_view kProjectHeader = "Dsec-Project";
 
 struct Route {
   std::string_view method;

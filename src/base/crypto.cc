@@ -2,6 +2,7 @@
 
 #include <openssl/crypto.h>
 #include <openssl/evp.h>
+#include <openssl/hmac.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -43,6 +44,19 @@ std::string sha256_hex(std::string_view bytes) {
   Sha256 hash;
   hash.update(bytes);
   return hash.finish();
+}
+
+uint64_t hash64(std::string_view bytes) {
+  return parse_number<uint64_t>(sha256_hex(bytes).substr(0, 16), 16).value_or(0);
+}
+
+std::string hmac_hex(std::string_view key, std::string_view bytes) {
+  std::string digest(32, '\0');
+  if (HMAC(EVP_sha256(), key.data(), static_cast<int>(key.size()), readable(bytes), bytes.size(),
+           writable(digest), nullptr) == nullptr) {
+    std::abort();
+  }
+  return to_hex(digest);
 }
 
 std::string random_hex(size_t bytes) {

@@ -1,6 +1,7 @@
 // Hashes, random names and base64.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -24,6 +25,10 @@ class Sha256 {
 };
 
 std::string sha256_hex(std::string_view bytes);
+// The first 8 bytes of the SHA-256.
+uint64_t hash64(std::string_view bytes);
+// HMAC-SHA-256, as 64 hex digits.
+std::string hmac_hex(std::string_view key, std::string_view bytes);
 
 // Two hex digits for each of `bytes` unpredictable bytes, at most 256.
 std::string random_hex(size_t bytes);

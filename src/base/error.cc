@@ -40,8 +40,9 @@ constexpr CodeTraits kTraits[] = {
     {"port_closed", 409, kCaller, kFinal},
     {"port_failed", 409, kCaller, kFinal},
     {"stalled", 503, kPlatform, kRetryable},
+    {"node_unavailable", 503, kPlatform, kRetryable},
 };
-static_assert(std::size(kTraits) == static_cast<size_t>(Code::stalled) + 1);
+static_assert(std::size(kTraits) == static_cast<size_t>(Code::node_unavailable) + 1);
 
 }  // namespace
 

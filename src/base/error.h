@@ -40,6 +40,7 @@ enum class Code : uint8_t {
   port_closed,
   port_failed,
   stalled,
+  node_unavailable,
 };
 
 enum class Executed : uint8_t { no, yes, unknown };

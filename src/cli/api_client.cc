@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/crypto.h"
+#include "cli/display.h"
 #include "cli/interrupts.h"
 
 namespace dsec::cli {
@@ -10,6 +11,14 @@ namespace {
 
 constexpr size_t kLongestAnswer = 256 * kMiB;
 constexpr size_t kLongestEvent = 16 * kMiB;
+
+bool may_send_twice(const Call& call) { return call.repeatable && !call.write_body; }
+
+// Then the server's words say more than our advice would.
+bool tells_of_ended_key(const Error& error) {
+  return error.message.find("expired") != std::string::npos ||
+         error.message.find("revoked") != std::string::npos;
+}
 
 }  // namespace
 
@@ -40,12 +49,16 @@ Result<Api> Api::connect(Credentials credentials) {
   }
   Api api;
   api.credentials_ = std::move(credentials);
+  if (const std::string project = environment_value("DSEC_PROJECT"); !project.empty()) {
+    api.add_header("Dsec-Project", project);
+  }
   return api;
 }
 
 Api Api::another(int interrupt) const {
   Api api;
   api.credentials_ = credentials_;
+  api.headers_ = headers_;
   api.current_url_ = current_url_;
   api.interrupt_ = interrupt;
   api.worth_waiting_ = worth_waiting_;
@@ -63,6 +76,7 @@ Result<http::Request> Api::make_request(const Call& call) const {
                         .write_body = call.write_body,
                         .patience = call.patience};
   request.target.segments.insert(request.target.segments.end(), call.path.begin(), call.path.end());
+  request.headers.insert(request.headers.end(), headers_.begin(), headers_.end());
   request.headers.insert(request.headers.end(), call.headers.begin(), call.headers.end());
   if (call.json) {
     request.headers.emplace_back("Content-Type", "application/json");
@@ -73,6 +87,11 @@ Result<http::Request> Api::make_request(const Call& call) const {
     }
   }
   return request;
+}
+
+void Api::pass_to_next_url() {
+  client_.reset();
+  current_url_ = (current_url_ + 1) % credentials_.urls.size();
 }
 
 // Tries each URL at most once, starting with the one that worked last.
@@ -86,8 +105,7 @@ Result<unsigned> Api::send_to_any(const http::Request& request) {
     if (head) {
       return head->status;
     }
-    client_.reset();
-    current_url_ = (current_url_ + 1) % credentials_.urls.size();
+    pass_to_next_url();
     if (head.error().executed != Executed::no || tried == credentials_.urls.size()) {
       return Failure(head.error());
     }
@@ -105,7 +123,7 @@ Result<unsigned> Api::send_with_retries(const Call& call) {
     }
     Error& error = status.error();
     const bool sent = error.executed != Executed::no;
-    if (!is_connection_failure(error) || (sent && call.write_body)) {
+    if (!is_connection_failure(error) || (sent && !may_send_twice(call))) {
       return status;
     }
     give_up = give_up.value_or(after(call.retry_for));
@@ -131,6 +149,8 @@ Error Api::read_error(unsigned status) {
   if (error.message.empty()) {
     error.message =
         cat(url, " answered with status ", status, " and ", quote(*body), "; is it a dsec server?");
+  } else if (error.code == Code::unauthenticated && tells_of_ended_key(error)) {
+    error.message = cat(url, " refused the API key: ", error.message);
   } else if (error.code == Code::unauthenticated) {
     error.message = cat(url,
                         " refused the API key; \"dsec env --state-dir DIR\" on its machine "
@@ -142,11 +162,23 @@ Error Api::read_error(unsigned status) {
 Result<> Api::open(const Call& call) {
   lines_.clear();
   lines_read_ = 0;
-  DSEC_TRY(status, send_with_retries(call));
-  if (status >= 300) {
-    return Failure(read_error(status));
+  std::optional<Deadline> give_up;
+  for (Duration pause = 20ms;; pause = std::min<Duration>(pause * 2, 500ms)) {
+    DSEC_TRY(status, send_with_retries(call));
+    if (status < 300) {
+      return {};
+    }
+    Error error = read_error(status);
+    give_up = give_up.value_or(after(call.node_wait));
+    if (error.code != Code::node_unavailable || !may_send_twice(call) || Clock::now() >= *give_up) {
+      return Failure(std::move(error));
+    }
+    if (pause == 320ms) {
+      notify(printable(error.message));
+    }
+    pass_to_next_url();  // The node that answered may be the one that is cut off.
+    DSEC_CHECK(pause_for(pause, interrupt_));
   }
-  return {};
 }
 
 Result<json::object> Api::call(const Call& call) {

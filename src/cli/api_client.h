@@ -10,7 +10,8 @@
 
 namespace dsec::cli {
 
-// It may be sent more than once, so it must be harmless to repeat, or carry a key or a step.
+// It may be sent more than once, so it must be harmless to repeat, carry a key or a step, or not
+// be `repeatable`.
 struct Call {
   std::string method;
   std::vector<std::string> path;  // Below /v1.
@@ -22,12 +23,20 @@ struct Call {
   Duration patience = 90s;
   Duration retry_for = 30s;
   http::Fields headers;
+  Duration node_wait = 60s;  // Longer than a cluster takes to give a node up.
+  bool repeatable = true;
 };
 
 // One connection, for one thread.
 class Api {
  public:
+  // It acts in the project that DSEC_PROJECT names, if any.
   static Result<Api> connect(Credentials credentials);
+
+  // For every later call.
+  void add_header(std::string name, std::string value) {
+    headers_.emplace_back(std::move(name), std::move(value));
+  }
 
   // Another connection to the same server, whose waits fail once `interrupt` is readable.
   Api another(int interrupt) const;
@@ -52,11 +61,13 @@ class Api {
   Api() = default;
 
   Result<http::Request> make_request(const Call& call) const;
+  void pass_to_next_url();
   Result<unsigned> send_to_any(const http::Request& request);
   Result<unsigned> send_with_retries(const Call& call);
   Error read_error(unsigned status);
 
   Credentials credentials_;
+  http::Fields headers_;
   size_t current_url_ = 0;
   int interrupt_ = -1;
   // A server that has answered may be restarting. One that never has is not waited for.

@@ -246,6 +246,7 @@ class Attachment {
       Call call = to("POST", "signal");
       call.json = {{"signal", cat("SIG", sigabbrev_np(signal))}, {"step", unique_name()}};
       call.retry_for = 3s;
+      call.node_wait = call.retry_for;
       DSEC_CHECK(api.call(call));
     }
     return {};

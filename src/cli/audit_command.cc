@@ -108,15 +108,18 @@ std::string sum_text(const JobSum& sum) {
 
 Result<> show_job(Api& api, const std::string& job, bool as_json) {
   JobSum sum;
-  for (std::string cursor = "0"; !cursor.empty();) {
-    DSEC_TRY(page, api.call({.method = "GET",
-                             .path = {"jobs", job, "audit"},
-                             .query = {{"cursor", cursor}},
-                             .patience = kAuditPatience}));
+  Call call{.method = "GET", .path = {"jobs", job, "audit"}, .patience = kAuditPatience};
+  while (true) {
+    DSEC_TRY(page, api.call(call));
     for (json::object& audit : objects_at(page, "audits")) {
       sum.add(std::move(audit));
     }
-    cursor = text_at(page, "next_cursor");
+    const std::string cursor = text_at(page, "next_cursor");
+    if (cursor.empty()) {
+      break;
+    }
+    call.query.clear();
+    call.query.emplace_back("cursor", cursor);
   }
   // A misspelt name must not pass for a clean job.
   if (sum.sandboxes == 0) {

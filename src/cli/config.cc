@@ -135,6 +135,27 @@ Keys keys_of(Config& config) {
   };
 }
 
+void add_cluster_keys(Keys& keys, Config& config) {
+  cluster::Settings& cluster = config.cluster;
+  keys.insert({
+      {"cluster.etcd", texts(cluster.etcd)},
+      {"cluster.advertise", text(cluster.advertise)},
+      {"cluster.name", text(cluster.name)},
+      {"cluster.secret_file", path(cluster.secret_file)},
+      {"cluster.labels", texts(cluster.labels)},
+      {"cluster.overflow", flag(cluster.overflow)},
+      {"cluster.lease_s", number<int64_t>(cluster.lease_s, {2, 600})},
+      {"cluster.lost_after_s", number<double>(cluster.lost_after_s, {0, 86400})},
+      {"cluster.checkpoint_s", number<double>(cluster.checkpoint_s, {0, 86400})},
+      {"cluster.etcd_ca_file", path(cluster.etcd_tls.ca_file)},
+      {"cluster.etcd_cert_file", path(cluster.etcd_tls.cert_file)},
+      {"cluster.etcd_key_file", path(cluster.etcd_tls.key_file)},
+      {"tls.cert_file", path(config.tls.cert_file)},
+      {"tls.key_file", path(config.tls.key_file)},
+      {"tls.ca_file", path(config.tls.ca_file)},
+  });
+}
+
 // A language's keys are known once the file has named it.
 void add_fncall_keys(Keys& keys, FnCallPolicy& policy, const toml::table& file) {
   keys.insert({
@@ -257,6 +278,7 @@ Result<Config> parse_config(std::string_view text, const std::string& origin) {
   }
   Config config;
   Keys keys = keys_of(config);
+  add_cluster_keys(keys, config);
   add_fncall_keys(keys, config.fncall, table);
   add_network_keys(keys, config.node.network, table);
   DSEC_CHECK(apply(table, "", keys, origin));

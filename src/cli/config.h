@@ -3,6 +3,7 @@
 
 #include "backend/vm/vm_backend.h"
 #include "cli/server_commands.h"
+#include "cluster/settings.h"
 #include "node/fncall/policy.h"
 #include "node/node.h"
 
@@ -14,6 +15,8 @@ struct Config {
   ContainerOptions container;
   VmOptions vm;
   FnCallPolicy fncall;
+  cluster::Settings cluster;
+  http::TlsFiles tls;
   StoreAddress store;  // As written; load_config puts it in `node`.
 };
 

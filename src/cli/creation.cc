@@ -19,6 +19,9 @@ Result<json::object> describe(const SandboxOptions& options) {
   if (options.dax) {
     body["dax"] = true;
   }
+  if (options.durable) {
+    body["durable"] = true;
+  }
   if (options.no_agent) {
     body["agent"] = false;
   }
@@ -48,6 +51,10 @@ Result<json::object> describe(const SandboxOptions& options) {
   DSEC_TRY(labels, parse_pairs(options.labels, "--label"));
   body["env"] = std::move(env);
   body["labels"] = std::move(labels);
+  if (!options.node_labels.empty()) {
+    DSEC_TRY(node_labels, parse_pairs(options.node_labels, "--node-label"));
+    body["node_labels"] = std::move(node_labels);
+  }
   DSEC_CHECK(describe_network(options.network, body));
   return body;
 }

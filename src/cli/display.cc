@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 
 #include "cli/terminal.h"
 #include "os/file.h"
@@ -77,6 +78,20 @@ std::string format_table(const std::vector<Row>& rows) {
     table += line + '\n';
   }
   return table;
+}
+
+void drop_uniform_column(std::vector<Row>& rows, std::string_view heading) {
+  const auto column = std::ranges::find(rows.front(), heading) - rows.front().begin();
+  std::set<std::string> texts;
+  for (size_t index = 1; index < rows.size(); ++index) {
+    texts.insert(rows[index][static_cast<size_t>(column)]);
+  }
+  texts.erase("");
+  if (texts.size() < 2) {
+    for (Row& row : rows) {
+      row.erase(row.begin() + column);
+    }
+  }
 }
 
 std::string format_size(uint64_t bytes) {

@@ -20,6 +20,10 @@ Result<> print(std::string_view text);
 using Row = std::vector<std::string>;
 std::string format_table(const std::vector<Row>& rows);
 
+// Takes the column out unless it has two different texts. The first row has the headings, and every
+// row has all columns.
+void drop_uniform_column(std::vector<Row>& rows, std::string_view heading);
+
 std::string format_size(uint64_t bytes);
 
 // "1 file", "2 files".

@@ -16,7 +16,7 @@ constexpr size_t kLargestFile = 16 * kMiB;
 struct FnCallOptions {
   std::string image;
   std::optional<std::string> source, code, language, input, gpu, gpu_device;
-  std::vector<std::string> layers, files, env;
+  std::vector<std::string> layers, files, env, node_labels;
   std::optional<std::string> clock;
   std::optional<double> timeout_s, wait_s;
   std::optional<int64_t> memory_limit_mb;
@@ -50,6 +50,10 @@ Result<json::object> describe(const FnCallOptions& options) {
   set_if_given(body, "memory_limit_mb", options.memory_limit_mb);
   set_if_given(body, "gpu", options.gpu);
   set_if_given(body, "gpu_device", options.gpu_device);
+  if (!options.node_labels.empty()) {
+    DSEC_TRY(node_labels, parse_pairs(options.node_labels, "--node-label"));
+    body["node_labels"] = std::move(node_labels);
+  }
   DSEC_CHECK(describe_network(options.network, body));
   if (options.input) {
     DSEC_TRY(input, read_local(*options.input));
@@ -117,6 +121,7 @@ std::vector<Command> fncall_grammar(Arguments& to) {
       {"--wait", &options->wait_s, "SECONDS", "How long to wait for a turn", {{0, 86400}}},
       {"--gpu", &options->gpu, "USE", "exclusive or shared"},
       {"--gpu-device", &options->gpu_device, "NAME", "Which GPU; default any"},
+      {"--node-label", &options->node_labels, "NAME=VALUE", "Only on a node with this label"},
       {"--json", &options->json, "", "Print the result as JSON"},
   };
   const auto misuse = [options]() -> const char* {

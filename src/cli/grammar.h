@@ -32,6 +32,7 @@ struct Arguments {
   PauseOptions pause;
   ForkOptions fork;
   std::string job, checkpoint;
+  std::optional<std::string> asked_node;
   std::vector<std::string> checkpoints;
   DeviceOptions device;
   ImportOptions import;
@@ -82,13 +83,19 @@ std::vector<Command> fncall_grammar(Arguments& to);
 std::vector<Command> verify_grammar(Arguments& to);
 std::vector<Command> task_grammar(Arguments& to);
 std::vector<Command> image_grammar(Arguments& to);
+std::vector<Command> node_grammar(Arguments& to);
+std::vector<Command> project_grammar(Arguments& to);
+std::vector<Command> key_grammar(Arguments& to);
 std::vector<Command> server_grammar(Arguments& to);
 
 // Actions that call the server. `as_client` exits with 0 unless `act` fails.
 Action with_server(const Arguments& arguments, std::function<Result<int>(Api&)> run);
 Action as_client(const Arguments& arguments, std::function<Result<>(Api&)> act);
+// The same for a command with `node_option`.
+Action as_client_of_node(const Arguments& arguments, std::function<Result<>(Api&)> act);
 
 Parameter json_flag(Arguments& to);
+Parameter node_option(Arguments& to);
 std::vector<Parameter> rule_parameters(NetworkOptions& to);
 std::vector<Parameter> secret_parameters(NetworkOptions& to);
 std::vector<Parameter> network_parameters(NetworkOptions& to);  // Those two, and the rest.

@@ -23,6 +23,7 @@ Row row_for(const json::object& image) {
           cat(array_at(image, "layer_digests").size()),
           format_size(size_at(image, "size_bytes")),
           format_time(text_at(image, "created_at")),
+          text_at(image, "project"),
           text_at(image, "source")};
 }
 
@@ -30,10 +31,12 @@ Result<> print_list(const std::vector<json::object>& images, bool as_json) {
   if (as_json) {
     return print(to_text(json::array(images.begin(), images.end())) + '\n');
   }
-  std::vector<Row> rows{{"NAME", "KIND", "DIGEST", "LAYERS", "SIZE", "CREATED (UTC)", "SOURCE"}};
+  std::vector<Row> rows{
+      {"NAME", "KIND", "DIGEST", "LAYERS", "SIZE", "CREATED (UTC)", "PROJECT", "SOURCE"}};
   for (const json::object& image : images) {
     rows.push_back(row_for(image));
   }
+  drop_uniform_column(rows, "PROJECT");
   return print(format_table(rows));
 }
 

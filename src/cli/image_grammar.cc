@@ -103,8 +103,9 @@ Command image_warm(Arguments& to) {
           "Fetch what images' sandboxes read first into the server's cache",
           {{"NAME", &images.names, "", "The images or layers"},
            {"--from-list", &images.list, "FILE", "The names in a list for \"image import\""},
-           {"--all", &images.all, "", "Fetch every byte of them"}},
-          as_client(to, [&](Api& api) { return image_warm_command(api, images); }),
+           {"--all", &images.all, "", "Fetch every byte of them"},
+           node_option(to)},
+          as_client_of_node(to, [&](Api& api) { return image_warm_command(api, images); }),
           [&] {
             return images.names.empty() && !images.list ? "give names, or --from-list" : nullptr;
           }};
@@ -142,8 +143,9 @@ Command gc(Arguments& to, const char* name) {
           {{"--dry-run", &to.gc.dry_run, "", "Only say what would be freed"},
            {"--empty-cache", &to.gc.empty_cache, "", "Empty this node's cache too"},
            {"--forget-node", &to.gc.forget_node, "ID", "Release what a node that is gone held"},
+           node_option(to),
            json_flag(to)},
-          as_client(to, [&](Api& api) { return gc_command(api, to.gc, to.list.json); })};
+          as_client_of_node(to, [&](Api& api) { return gc_command(api, to.gc, to.list.json); })};
 }
 
 Command check_store(Arguments& to) {
@@ -201,8 +203,8 @@ std::vector<Command> image_grammar(Arguments& to) {
       {"store", "Show or test the store of images"},
       {"store status",
        "Show the server's store and cache",
-       {json_flag(to)},
-       as_client(to, [&](Api& api) { return store_status_command(api, to.list.json); })},
+       {node_option(to), json_flag(to)},
+       as_client_of_node(to, [&](Api& api) { return store_status_command(api, to.list.json); })},
       check_store(to),
   };
 }

@@ -59,9 +59,10 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "dsec " DSEC_VERSION);
     app_.require_subcommand(0, 1);
-    for (const auto grammar : {sandbox_grammar, fncall_grammar, rollout_grammar, verify_grammar,
-                               task_grammar, audit_grammar, top_grammar, device_grammar,
-                               port_grammar, network_grammar, image_grammar, server_grammar}) {
+    for (const auto grammar :
+         {sandbox_grammar, fncall_grammar, rollout_grammar, verify_grammar, task_grammar,
+          audit_grammar, top_grammar, device_grammar, port_grammar, network_grammar, image_grammar,
+          node_grammar, project_grammar, key_grammar, server_grammar}) {
       for (Command& command : grammar(arguments_)) {
         add_command(std::move(command));
       }

@@ -1,4 +1,7 @@
 // dsec create, ps, rm, snapshot and env.
+#include <algorithm>
+#include <set>
+
 #include "cli/creation.h"
 #include "cli/display.h"
 #include "cli/image_calls.h"
@@ -22,6 +25,7 @@ Result<json::array> list_sandboxes(Api& api, const ListOptions& options) {
   }
 
   json::array sandboxes;
+  std::set<std::string> unreachable;
   Call call{"GET", {"sandboxes"}, filter};
   while (true) {
     DSEC_TRY(page, api.call(call));
@@ -30,13 +34,24 @@ Result<json::array> list_sandboxes(Api& api, const ListOptions& options) {
         sandboxes.push_back(sandbox);
       }
     }
+    for (const std::string& node : texts_at(page, "unreachable_nodes")) {
+      if (unreachable.insert(node).second) {
+        notify(
+            cat("warning: node ", quote(node), " does not answer, so its sandboxes are left out"));
+      }
+    }
     const std::string cursor = text_at(page, "next_cursor");
     if (cursor.empty()) {
-      return sandboxes;
+      break;
     }
     call.query = filter;
     call.query.emplace_back("cursor", cursor);
   }
+  // A cluster's pages come node by node.
+  std::ranges::stable_sort(sandboxes, [](const json::value& one, const json::value& other) {
+    return text_at(one.get_object(), "created_at") < text_at(other.get_object(), "created_at");
+  });
+  return sandboxes;
 }
 
 Row row_for(const json::object& sandbox) {
@@ -54,6 +69,8 @@ Row row_for(const json::object& sandbox) {
           text_at(sandbox, "backend"),
           text_at(sandbox, "image"),
           format_time(text_at(sandbox, "created_at")),
+          text_at(sandbox, "node"),
+          text_at(sandbox, "project"),
           text_at(sandbox, "job"),
           labels};
 }
@@ -82,11 +99,16 @@ Result<> ps_command(Api& api, const ListOptions& options) {
   }
   std::vector<Row> rows;
   if (!options.quiet) {
-    rows.push_back({"ID", "STATE", "BACKEND", "IMAGE", "CREATED (UTC)", "JOB", "LABELS"});
+    rows.push_back(
+        {"ID", "STATE", "BACKEND", "IMAGE", "CREATED (UTC)", "NODE", "PROJECT", "JOB", "LABELS"});
   }
   for (const json::value& sandbox : sandboxes) {
     const json::object& fields = sandbox.get_object();
     rows.push_back(options.quiet ? Row{text_at(fields, "id")} : row_for(fields));
+  }
+  if (!options.quiet) {
+    drop_uniform_column(rows, "NODE");
+    drop_uniform_column(rows, "PROJECT");
   }
   return print(format_table(rows));
 }

@@ -33,6 +33,7 @@ std::vector<Parameter> sandbox_parameters(SandboxOptions& to) {
       {"--editable", &to.editable, "GLOB", "Paths whose changes the audit leaves out"},
       {"--job", &to.job, "NAME", "The job that it belongs to"},
       {"-l,--label", &to.labels, "NAME=VALUE", "Add a label"},
+      {"--node-label", &to.node_labels, "NAME=VALUE", "Only on a node with this label"},
   };
   return joined(std::move(own), network_parameters(to.network));
 }
@@ -106,9 +107,12 @@ std::vector<Command> sandbox_grammar(Arguments& to) {
       {"shell", "Open a terminal in a live sandbox", process_parameters(to),
        with_server(to, open_shell)},
       {"create", "Make a sandbox and print its id",
-       joined(sandbox_parameters(to.sandbox), {{"--key", &to.sandbox.key, "KEY",
-                                                "Get or create: the same key gives the same one"}}),
-       as_client(to, [&](Api& api) { return create_command(api, to.sandbox); })},
+       joined(sandbox_parameters(to.sandbox),
+              {{"--key", &to.sandbox.key, "KEY", "Get or create: the same key gives the same one"},
+               {"--durable", &to.sandbox.durable, "",
+                "In a cluster: after its node is lost, the same key restores it"}}),
+       as_client(to, [&](Api& api) { return create_command(api, to.sandbox); }),
+       [&] { return to.sandbox.durable && !to.sandbox.key ? "--durable needs --key" : nullptr; }},
       {"cp", "Copy a file or folder into or out of a sandbox", copy_parameters(to.copy),
        as_client(to, [&](Api& api) { return cp_command(api, to.copy); })},
       {"ps", "List sandboxes", list_parameters(to.list),

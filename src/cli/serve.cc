@@ -11,8 +11,9 @@
 #include "backend/container/checks.h"
 #include "base/crypto.h"
 #include "base/log.h"
-#include "cli/config.h"
+#include "cli/cluster_config.h"
 #include "cli/server_lock.h"
+#include "cluster/cluster.h"
 #include "os/file.h"
 
 namespace dsec::cli {
@@ -93,36 +94,76 @@ Result<> announce(const std::string& directory, const std::string& url,
   return {};
 }
 
-Task<> run_until_stopped(Node& node) {
+// Everything is made to survive kill -9, so there is nothing else to wind up.
+Task<> run_until_stopped(Node& node, cluster::Cluster* cluster, http::Server& server,
+                         http::Handlers handlers) {
+  const NodeOptions& options = node.options();
+  Result<> started;
+  spawn(server.serve(handlers));
+  if (cluster != nullptr) {
+    started = co_await cluster->start(handlers);
+  }
+  if (started) {
+    started = announce(options.state_directory, server.url(), options.api_key);
+  }
+  if (!started) {
+    _exit(report_failure(started));
+  }
+  log_info("serving ", server.url(), " from ", options.state_directory,
+           cluster != nullptr ? cat(", as node ", options.name, " at ", options.url) : "");
   co_await stop_signal();
   co_await node.drain(after(5s));
+  log_info("stopping; sandboxes keep running until \"dsec down\"");
+  _exit(0);
+}
+
+Result<std::unique_ptr<http::Server>> listen(Config& config) {
+  DSEC_TRY(server, http::Server::listen(config.listen));
+  if (!config.tls.cert_file.empty()) {
+    DSEC_TRY(tls, http::Tls::for_server(config.tls));
+    server->secure_with(tls);
+  }
+  const std::string url = server->url();
+  config.node.api_port = parse_number<uint16_t>(url.substr(url.rfind(':') + 1)).value_or(0);
+  DSEC_TRY(advertised, advertised_url(config, url));
+  config.node.url = advertised;
+  return std::move(server);
 }
 
 Result<> run_server(const ServeOptions& options) {
   DSEC_TRY(config, load_config(options));
+  DSEC_CHECK(complete_cluster_config(config, options));
   const std::string& directory = config.node.state_directory;
   DSEC_CHECK(require_support(directory));
   prepare_process();
   DSEC_TRY(lock, claim_state_directory(directory));
   std::ignore = lock;
-  DSEC_TRY(server, http::Server::listen(config.listen));
-  DSEC_TRY(api_key, load_api_key(directory));
-  config.node.api_key = api_key;
-  const std::string url = server->url();
-  config.node.api_port = parse_number<uint16_t>(url.substr(url.rfind(':') + 1)).value_or(0);
+  DSEC_TRY(server, listen(config));
+  DSEC_TRY(own_key, load_api_key(directory));
+  DSEC_TRY(own_records, auth::FileRecords::open(directory + "/node/projects"));
+
+  const bool is_in_cluster = config.node.is_in_cluster;
+  DSEC_TRY(peer_tls,
+           is_in_cluster ? http::Tls::for_client({.ca_file = config.tls.ca_file}) : nullptr);
+  DSEC_TRY(foothold, is_in_cluster
+                         ? cluster::gain_foothold(config.cluster, *config.node.store, directory,
+                                                  {own_key, own_records->all()})
+                         : cluster::Foothold());
+  config.node.api_key = is_in_cluster ? foothold.identity.api_key : own_key;
+  auth::Directory projects(
+      is_in_cluster ? static_cast<auth::Records&>(*foothold.records) : *own_records,
+      config.node.api_key);
+
   DSEC_TRY(containers, open_container_backend(config.container));
   DSEC_TRY(backend, add_vm_backends(std::move(containers), directory, config.vm));
-  DSEC_TRY(node, Node::open(config.node, *backend));
+  DSEC_TRY(node, Node::open(config.node, *backend, projects));
   node->offer_fncalls(*backend, config.fncall);
-
-  spawn(server->serve(api::make_handlers(*node, api_key)));
-  DSEC_CHECK(announce(directory, url, api_key));
-  log_info("serving ", url, " from ", directory);
-  run_loop(run_until_stopped(*node));
-
-  // Everything is made to survive kill -9, so there is nothing else to wind up.
-  log_info("stopping; sandboxes keep running until \"dsec down\"");
-  _exit(0);
+  const auto cluster =
+      is_in_cluster ? std::make_unique<cluster::Cluster>(config.cluster, foothold, *node, peer_tls)
+                    : nullptr;
+  run_loop(run_until_stopped(*node, cluster.get(), *server,
+                             api::make_handlers(*node, config.cluster, cluster.get())));
+  return {};
 }
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace dsec::cli {
 
 struct ServeOptions {
-  std::optional<std::string> state_dir, listen, config, node, store;
+  std::optional<std::string> state_dir, listen, config, node, store, etcd, advertise;
 };
 
 int serve(const ServeOptions& options);

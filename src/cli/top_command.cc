@@ -92,9 +92,10 @@ std::vector<Command> top_grammar(Arguments& to) {
         {"--sort", &options->sort, "BY", "cpu (default) or memory"},
         {"-n,--limit", &options->limit, "COUNT", "Rows in each table; default 10", {{0, 20'000}}},
         {"--interval", &options->interval_s, "SECONDS", "Between views; default 2", {{1, 3600}}},
+        node_option(to),
         {"--once", &options->once, "", "Print one view, as into a pipe"},
         {"--json", &options->json, "", "Print one view as JSON"}},
-       as_client(to, [options](Api& api) { return show_top(api, *options); })}};
+       as_client_of_node(to, [options](Api& api) { return show_top(api, *options); })}};
 }
 
 }  // namespace dsec::cli

@@ -38,6 +38,22 @@ Result<HostPort> parse_host_port(std::string_view text) {
               " is not HOST:PORT, such as 127.0.0.1:7420 or [::1]:7420");
 }
 
+Result<Origin> parse_origin(std::string_view url) {
+  const bool secure = url.starts_with("https://");
+  if (!secure && !url.starts_with("http://")) {
+    return fail(Code::invalid_request, quote(url), " is not a URL such as http://127.0.0.1:7420");
+  }
+  url.remove_prefix(url.find('/') + 2);
+  while (url.ends_with('/')) {
+    url.remove_suffix(1);
+  }
+  const std::string_view authority = url.substr(0, url.find('/'));
+  const bool has_port = !authority.ends_with(']') && authority.find(':') != std::string_view::npos;
+  const std::string_view usual_port = secure ? ":443" : ":80";
+  DSEC_TRY(server, parse_host_port(cat(authority, has_port ? "" : usual_port)));
+  return Origin{secure, std::string(authority), server, std::string(url.substr(authority.size()))};
+}
+
 Result<std::vector<SocketAddress>> resolve(const HostPort& where) {
   const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;

@@ -17,6 +17,17 @@ struct HostPort {
 
 Result<HostPort> parse_host_port(std::string_view text);
 
+// Where a URL leads.
+struct Origin {
+  bool secure = false;
+  std::string authority;
+  HostPort server;
+  std::string prefix;  // Its path, with no slash at the end.
+};
+
+// Takes http[s]://HOST[:PORT][/PREFIX].
+Result<Origin> parse_origin(std::string_view url);
+
 struct SocketAddress {
   sockaddr_storage storage{};
   socklen_t size = sizeof storage;

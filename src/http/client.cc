@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <climits>
 
+#include "http/tls.h"
+
 namespace dsec::http {
 namespace {
 
@@ -27,26 +29,12 @@ bool asks_to_switch(const Request& request) {
 }  // namespace
 
 Result<Client> Client::for_url(std::string_view url, int interrupt) {
-  constexpr std::string_view kScheme = "http://";
-  if (url.starts_with("https://")) {
-    return fail(Code::invalid_request, quote(url),
-                ": https is not supported; use an http:// URL, through a tunnel if need be");
-  }
-  if (!url.starts_with(kScheme)) {
-    return fail(Code::invalid_request, quote(url), " is not a URL such as http://127.0.0.1:7420");
-  }
-  url.remove_prefix(kScheme.size());
-  while (url.ends_with('/')) {
-    url.remove_suffix(1);
-  }
-  const std::string_view authority = url.substr(0, url.find('/'));
-  const bool has_port = !authority.ends_with(']') && authority.find(':') != std::string_view::npos;
-  DSEC_TRY(server, parse_host_port(cat(authority, has_port ? "" : ":80")));
-
+  DSEC_TRY(origin, parse_origin(url));
   Client client;
-  client.authority_ = authority;
-  client.server_ = std::move(server);
-  client.prefix_ = url.substr(authority.size());
+  client.authority_ = origin.authority;
+  client.server_ = origin.server;
+  client.prefix_ = origin.prefix;
+  client.secure_ = origin.secure;
   client.interrupt_ = interrupt;
   return client;
 }
@@ -104,7 +92,21 @@ Result<> Client::connect() {
     }
     hang_up();
   }
-  return connected;
+  return connected && secure_ ? shake_hands() : connected;
+}
+
+Result<> Client::shake_hands() {
+  static const auto trust = Tls::for_client({});
+  DSEC_CHECK(trust);
+  DSEC_TRY(secured, (*trust)->secure(std::move(socket_), server_.host));
+  socket_ = std::move(secured.plain);
+  const auto ready = wait(POLLIN, kConnectPatience);
+  auto shaken = ready ? secured.take_verdict(socket_.get()) : Failure(ready.error());
+  if (!shaken) {
+    hang_up();
+    return fail_within(shaken.error(), authority_);
+  }
+  return {};
 }
 
 Result<std::string> Client::format_head(const Request& request) const {

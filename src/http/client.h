@@ -33,7 +33,7 @@ struct Tunnel {
 // An error with `executed: no` means that nothing was sent.
 class Client {
  public:
-  // `url` is http://HOST[:PORT][/PREFIX]. Connects on first use. While `interrupt` is readable,
+  // `url` is http[s]://HOST[:PORT][/PREFIX]. Connects on first use. While `interrupt` is readable,
   // every wait fails with os_error ECANCELED.
   static Result<Client> for_url(std::string_view url, int interrupt = -1);
 
@@ -55,6 +55,7 @@ class Client {
 
   bool can_reuse() const;
   Result<> connect();
+  Result<> shake_hands();
   Result<> connect_to(const SocketAddress& address);
   Result<short> wait(short events, Duration patience);
   Result<std::string> format_head(const Request& request) const;
@@ -66,6 +67,7 @@ class Client {
   std::string authority_;
   HostPort server_;
   std::string prefix_;
+  bool secure_ = false;
   int interrupt_ = -1;
 
   Fd socket_;

@@ -13,6 +13,7 @@ struct Service {
   Handlers handlers;
   Limits limits;
   Seats seats;
+  std::shared_ptr<Tls> tls;
 };
 
 class Connection final : public Exchange {

@@ -223,8 +223,13 @@ Task<Result<>> proxy_request(Exchange& exchange, const ProxyRoute& route, Upstre
 Task<Result<>> proxy_bytes(Exchange& exchange, std::string_view protocol, Upstream& service) {
   const Fields no_headers;
   DSEC_CO_TRY(socket, co_await exchange.switch_protocols(protocol, no_headers));
-  ByteTunnel tunnel(std::move(socket), service);
-  co_return co_await tunnel.run(exchange.take_input(), std::string());
+  co_return co_await tunnel_bytes(std::move(socket), service, exchange.take_input(), std::string());
+}
+
+Task<Result<>> tunnel_bytes(Fd caller, Upstream& service, std::string from_caller,
+                            std::string from_service) {
+  ByteTunnel tunnel(std::move(caller), service);
+  co_return co_await tunnel.run(std::move(from_caller), std::move(from_service));
 }
 
 }  // namespace dsec::http

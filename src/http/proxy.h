@@ -13,4 +13,8 @@ Task<Result<>> proxy_request(Exchange& exchange, const ProxyRoute& route, Upstre
 // Switches to the protocol of that name, and carries bytes until both directions have ended.
 Task<Result<>> proxy_bytes(Exchange& exchange, std::string_view protocol, Upstream& service);
 
+// The same for a connection that has been switched. Each side may have sent bytes behind its head.
+Task<Result<>> tunnel_bytes(Fd caller, Upstream& service, std::string from_caller,
+                            std::string from_service);
+
 }  // namespace dsec::http

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "http/address.h"
 #include "http/connection.h"
+#include "http/tls.h"
 
 namespace dsec::http {
 namespace {
@@ -58,8 +59,12 @@ Task<> accept_connections(std::shared_ptr<Stream> listener, std::shared_ptr<Serv
     const int error = errno;
     if (socket) {
       co_await service->seats.make_room(service->limits);
-      spawn(serve_connection(
-          std::make_unique<Connection>(service, std::move(socket), is_loopback(peer))));
+      auto secured =
+          service->tls ? service->tls->secure(std::move(socket)) : Secured{std::move(socket)};
+      if (secured) {
+        spawn(serve_connection(
+            std::make_unique<Connection>(service, std::move(secured->plain), is_loopback(peer))));
+      }
     } else if (error == EAGAIN) {
       co_await listener->wait_readable(kNever);
     } else if (error == EINVAL) {
@@ -89,12 +94,19 @@ class Listener final : public Server {
 
   std::string url() const override { return url_; }
 
+  void secure_with(std::shared_ptr<Tls> tls) override {
+    tls_ = std::move(tls);
+    url_.insert(url_.find(':'), "s");
+  }
+
   Task<> serve(Handlers handlers) override {
     auto service = std::make_shared<Service>();
     service->handlers = std::move(handlers);
     service->limits = limits_;
+    service->tls = tls_;
     if (limits_.connections == 0) {
-      service->limits.connections = half_the_descriptors();
+      // With TLS, a connection has three.
+      service->limits.connections = tls_ ? half_the_descriptors() / 3 + 1 : half_the_descriptors();
     }
     return accept_connections(stream_, std::move(service));
   }
@@ -103,6 +115,7 @@ class Listener final : public Server {
   std::shared_ptr<Stream> stream_;
   std::string url_;
   Limits limits_;
+  std::shared_ptr<Tls> tls_;
 };
 
 }  // namespace

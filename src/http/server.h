@@ -15,6 +15,7 @@
 namespace dsec::http {
 
 struct MessageHead;
+class Tls;
 
 struct Head {
   unsigned status = 200;
@@ -95,6 +96,9 @@ class Server {
 
   // Where a client on this machine reaches the server: "http://127.0.0.1:7420".
   virtual std::string url() const = 0;
+
+  // Before serve() and url(). It then speaks only HTTPS.
+  virtual void secure_with(std::shared_ptr<Tls> tls) = 0;
 
   // Accepts connections for as long as the loop runs.
   virtual Task<> serve(Handlers handlers) = 0;

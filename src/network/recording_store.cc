@@ -8,6 +8,8 @@ namespace {
 
 constexpr std::string_view kRecordings = "recordings/";
 constexpr size_t kChecksumSize = 64;
+// What the API takes, and room for a project in front.
+constexpr size_t kLongestName = 128 + 32;
 
 std::string answer_key(const std::string& recording, const std::string& key) {
   return cat(kRecordings, recording, "/answer-", key);
@@ -21,7 +23,7 @@ std::string body_key(const std::string& recording, const Recorded& answer) {
 }  // namespace
 
 Result<> check_recording_name(std::string_view name) {
-  if (name.size() > 128 || !store::is_key_part(name) || name.starts_with('.')) {
+  if (name.size() > kLongestName || !store::is_key_part(name) || name.starts_with('.')) {
     return fail(Code::invalid_request, "a recording's name has up to 128 letters, digits, dots, ",
                 "dashes and underscores, and no dot first; not ", quote(name));
   }

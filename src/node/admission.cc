@@ -47,13 +47,15 @@ Result<> Admission::check_size(uint64_t request_bytes) {
   return {};
 }
 
+std::string Admission::obstacle(uint64_t request_bytes) const {
+  const std::string lack = shortage(request_bytes, load(), policy_);
+  return lack.empty() && is_short_of_room() ? "other creates are waiting for room" : lack;
+}
+
 Task<Result<>> Admission::admit(uint64_t request_bytes, Deadline deadline,
                                 const Abandoned& abandoned, std::string job) {
   DSEC_CO_CHECK(check_size(request_bytes));
-  const Gate::Obstacle lack_of_room = [&] {
-    const Load load{sandboxes_, requested_bytes_, backend_.memory(), disk_free_bytes_()};
-    return shortage(request_bytes, load, policy_);
-  };
+  const Gate::Obstacle lack_of_room = [&] { return shortage(request_bytes, load(), policy_); };
   if (room_.waiting() >= policy_.max_queued) {
     if (const std::string lack = lack_of_room(); room_.waiting() > 0 || !lack.empty()) {
       co_return fail(Code::no_capacity, "the node is full, and ", room_.waiting(),

@@ -48,7 +48,14 @@ class Admission {
   // For a sandbox that an earlier server admitted.
   void occupy(uint64_t request_bytes, const std::string& job = {});
 
+  Load load() const {
+    return {sandboxes_, requested_bytes_, backend_.memory(), disk_free_bytes_()};
+  }
+  // Why a create would have to queue for room. Empty if it would not.
+  std::string obstacle(uint64_t request_bytes) const;
+
   bool is_short_of_room() const { return room_.waiting() > 0; }
+  size_t waiting_for_room() const { return room_.waiting(); }
   size_t waiting() const { return room_.waiting() + room_to_verify_.waiting() + turn_.waiting(); }
   uint64_t requested_bytes() const { return requested_bytes_; }
   bool is_tearing_down() const { return tearing_down_ > 0; }

@@ -173,7 +173,12 @@ Task<Result<Stepped<protocol::Finished>>> Commands::run(SandboxPtr sandbox, prot
                            .fingerprint = step.name.empty() ? "" : fingerprint_of(request),
                            .longest = std::chrono::milliseconds(request.timeout_ms)};
   DSEC_CO_TRY(result, co_await run_step(sandbox, request, step_request));
-  co_return unpack<protocol::Finished>(result);
+  auto finished = unpack<protocol::Finished>(result);
+  if (finished && !result.from_log) {
+    agents_.sandboxes().accounts().add(sandbox->record.job,
+                                       {.commands = 1, .cpu_us = finished->value.cpu_us});
+  }
+  co_return finished;
 }
 
 Task<Result<protocol::Finished>> Commands::run_unlogged(SandboxPtr sandbox, protocol::Run request) {
@@ -319,6 +324,7 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
     spawn(Holds::meter_until_settled(load_.meters.start(std::move(subject))));
     const Deadline began = std::min(Clock::now(), attempt.first_began);
     request.token = attempt.token;
+    request.least_id = sandbox->record.description.recovery.next_process_id;
     const std::string frame = wire::encode(request);
     const auto answer = co_await agents_.call<protocol::Processes>(sandbox, frame);
     if (!answer) {

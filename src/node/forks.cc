@@ -136,6 +136,9 @@ Task<Result<Answer>> Forks::make_forks(SandboxPtr sandbox, const ForkRequest& re
         .id = id, .job = sandbox->record.job, .description = sandbox->record.description};
     fork->record.description.forked_from = sandbox->record.id;
     fork->record.description.network.private_name.clear();
+    fork->record.description.durable = false;
+    fork->record.description.recovery = {};
+    fork->secret = sandbox->secret;
     fork->stack = origin.stack;
   }
   const Heritage heritage{{sandbox->record.serial, origin.log_bytes},
@@ -167,6 +170,10 @@ Task<Result<>> Forks::start_forks(SandboxPtr parent, const std::vector<SandboxPt
   if (const uint64_t copied = forks.size() * heritage.log.length; copied > 16 * kMiB) {
     DSEC_CO_CHECK(journal_.check_room(copied, packer_.disk_reserve_bytes()));
   }
+  std::vector<Record> records(forks.size());
+  std::ranges::transform(forks, records.begin(), &Sandbox::record);
+  const auto credit = co_await sandboxes_.accounts().prepay(std::move(records));
+  DSEC_CO_CHECK(credit);
   Result<> outcome;
   const Abandoned pointless = [&] { return !outcome || !parent->live(); };
   const std::function<Task<>(size_t)> start = [&](size_t number) -> Task<> {

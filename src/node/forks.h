@@ -47,8 +47,10 @@ class Forks {
   // Gives whether it was a replay.
   Task<Result<bool>> roll_back(SandboxPtr sandbox, const std::string& checkpoint, const Step& step);
 
- private:
+  // A checkpoint that has no name, no entry and no row.
   Task<Result<Checkpoint>> capture(SandboxPtr sandbox, uint64_t index);
+
+ private:
   Result<> shorten(const Packed& packed, std::vector<Layer>& changes) const;
   Task<Result<Checkpoint>> open_checkpoint(SandboxPtr sandbox, const std::string& name);
   Task<Result<Answer>> make_forks(SandboxPtr sandbox, const ForkRequest& request,

@@ -86,6 +86,16 @@ Task<Result<ImagePtr>> Images::find(const std::string& reference) {
   }
 }
 
+Task<Result<ImagePtr>> Images::find(const std::string& reference, const std::string& project) {
+  for (std::string_view owner = project;; owner = auth::parent_of(owner)) {
+    DSEC_CO_TRY(name, auth::scope_image(owner, reference));
+    auto image = co_await find(name);
+    if (image || owner.empty() || image.error().code != Code::image_not_found) {
+      co_return image;
+    }
+  }
+}
+
 std::optional<ImportRequest> Images::first_use(const std::string& reference) const {
   if (reference == kBaseImageName) {
     return ImportRequest{std::string(kBaseImageSource), reference};
@@ -127,7 +137,7 @@ Task<Result<ImagePtr>> Images::import_if_due(const std::string& reference, Error
 }
 
 Task<Result<std::vector<ImagePtr>>> Images::resolve(const std::vector<std::string>& references,
-                                                    Deadline deadline) {
+                                                    Deadline deadline, const std::string& project) {
   for (const std::string& layer : std::span(references).subspan(1)) {
     if (!store_.known(layer)) {
       std::ignore = look_up(layer);  // So that the lookups overlap.
@@ -135,7 +145,7 @@ Task<Result<std::vector<ImagePtr>>> Images::resolve(const std::vector<std::strin
   }
   std::vector<ImagePtr> images;
   for (const std::string& reference : references) {
-    auto image = co_await find(reference);
+    auto image = co_await find(reference, project);
     if (!image && (images.empty() || names_registry(reference))) {
       image = co_await import_if_due(reference, image.error(), deadline);
     }
@@ -160,8 +170,7 @@ Task<Result<Catalog>> Images::list() {
   co_return co_await await(start<Catalog>(keepers_, read), kListPatience);
 }
 
-Task<Result<Inspection>> Images::inspect(const std::string& reference, Cache cache) {
-  DSEC_CO_TRY(image, co_await find(reference));
+Task<Result<Inspection>> Images::inspect(ImagePtr image, Cache cache) {
   const auto read = [this, image, cache](Meter&) -> Result<Inspection> {
     const std::vector<Layer>& layers = image->layers;
     Inspection inspection{image, {}, std::vector<uint64_t>(layers.size())};

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "async/workers.h"
+#include "auth/names.h"
 #include "cache/client.h"
 #include "image/image_store.h"
 #include "node/job.h"
@@ -41,11 +42,14 @@ class Images {
 
   // Imports those that are due, once, however many wait. Past the deadline: image_importing.
   Task<Result<std::vector<ImagePtr>>> resolve(const std::vector<std::string>& references,
-                                              Deadline deadline);
+                                              Deadline deadline, const std::string& project);
 
+  // As that project sees it: its own, or else that of the nearest project above. The other methods
+  // take a name that has its project in it.
+  Task<Result<ImagePtr>> find(const std::string& reference, const std::string& project);
   Task<Result<ImagePtr>> find(const std::string& reference);
   Task<Result<Catalog>> list();
-  Task<Result<Inspection>> inspect(const std::string& reference, Cache cache);
+  Task<Result<Inspection>> inspect(ImagePtr image, Cache cache);
   Task<Result<cache::Status>> describe_cache(Cache cache);
   Task<Result<>> remove(const std::string& reference);
 

@@ -95,7 +95,11 @@ JobSettings Jobs::settings(const std::string& job) const {
 Task<Result<>> Jobs::save(const std::string& job, const JobSettings& settings) {
   const JobSettings before = this->settings(job);
   const bool is_empty = settings.lease.ttl_ms == 0 && settings.model.url.empty();
-  if (!is_empty && !settings_.contains(job) && settings_.size() >= kMostJobs) {
+  const auto is_kin = [top = auth::top_of(auth::split_job(job).project)](const auto& entry) {
+    return auth::top_of(auth::split_job(entry.first).project) == top;
+  };
+  if (!is_empty && !settings_.contains(job) && settings_.size() >= kMostJobs &&
+      std::cmp_greater_equal(std::ranges::count_if(settings_, is_kin), kMostJobs)) {
     co_return fail(Code::quota_exceeded, kMostJobs,
                    " jobs have a lease or a model; delete old ones");
   }
@@ -182,20 +186,23 @@ Task<> Jobs::enforce(std::string job) {
   const Deadline expired_at = settings(job).expires_at;
   Result<> enforced;
   if (is_removal_due(settings(job).lease)) {
-    log_info("job ", quote(job), " is removed, since its lease was not renewed");
+    log_info("job ", quote(auth::split_job(job).name),
+             " is removed, since its lease was not renewed");
     enforced = co_await remove(job, StopReason::lease_expired);
   } else {
     paused_by_lease_.insert(job);
     enforced = (co_await pause(job, Cause::lease, false)).map([](const JobChange&) {});
     JobSettings lapsed = settings(job);
     if (enforced && lapsed.expires_at == expired_at && lapsed.lease.ttl_ms != 0) {
-      log_info("job ", quote(job), " is paused, since its lease was not renewed");
+      log_info("job ", quote(auth::split_job(job).name),
+               " is paused, since its lease was not renewed");
       lapsed.lease.lapsed_at_ms = static_cast<uint64_t>(unix_millis());
       enforced = co_await save(job, lapsed);
     }
   }
   if (!enforced) {
-    log_warning("the lease of job ", quote(job), ": ", enforced.error().message);
+    log_warning("the lease of job ", quote(auth::split_job(job).name), ": ",
+                enforced.error().message);
     co_await sleep_for(1s);
   }
   if (settings(job).expires_at != expired_at) {

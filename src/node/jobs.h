@@ -57,6 +57,7 @@ class Jobs {
   Task<Result<>> set_lease(const std::string& job, Lease lease);
   Task<Result<>> set_model(const std::string& job, const ModelEndpoint& model);
   JobSettings settings(const std::string& job) const;
+  const std::map<std::string, JobSettings>& all_settings() const { return settings_; }
 
   // Ends early when any job's model changes.
   Task<> wait_for_model(Duration longest);

@@ -16,10 +16,6 @@ constexpr uint64_t kBallast = 32 * kMiB;
 // A log's last block, and the sandbox's row.
 constexpr uint64_t kSandboxCost = 4 * kKiB;
 
-std::string log_path(int64_t serial) { return cat("logs/", serial); }
-std::string contents_path(int64_t serial) { return cat("contents/", serial); }
-std::string draft_path(const Sandbox& fork) { return "drafts/" + fork.record.id; }
-
 uint64_t size_of(const History& history) {
   return kSandboxCost + history.tail.length + history.content_bytes;
 }
@@ -157,19 +153,25 @@ Result<> Journal::enrol(const std::vector<SandboxPtr>& sandboxes, const Heritage
   });
 }
 
+Result<> Journal::keep_draft(const Sandbox& sandbox) {
+  const int64_t serial = sandbox.record.serial;
+  DSEC_SYS(
+      renameat(directory(), draft_path(sandbox).c_str(), directory(), log_path(serial).c_str()),
+      "keep a copied log");
+  DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
+  if (sandbox.history.content_bytes > 0) {
+    DSEC_SYS(renameat(directory(), draft_contents_path(sandbox).c_str(), directory(),
+                      contents_path(serial).c_str()),
+             "keep a copied log's contents");
+  }
+  return {};
+}
+
 Result<> Journal::enrol_one(Sandbox& sandbox, const Heritage* heritage) {
   DSEC_TRY(serial, store_.insert(sandbox.record));
   sandbox.record.serial = serial;
   if (heritage != nullptr) {
-    const std::string draft = draft_path(sandbox);
-    DSEC_SYS(renameat(directory(), draft.c_str(), directory(), log_path(serial).c_str()),
-             "keep a fork's log");
-    DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
-    if (sandbox.history.content_bytes > 0) {
-      DSEC_SYS(renameat(directory(), (draft + ".contents").c_str(), directory(),
-                        contents_path(serial).c_str()),
-               "keep a fork's contents");
-    }
+    DSEC_CHECK(keep_draft(sandbox));
     DSEC_CHECK(store_.database().run(
         "INSERT INTO steps SELECT ?, step, offset FROM steps WHERE sandbox = ? AND offset < ?",
         {serial, heritage->log.serial, sql(heritage->log.length)}));
@@ -181,13 +183,16 @@ Result<> Journal::enrol_one(Sandbox& sandbox, const Heritage* heritage) {
       DSEC_CHECK(store_.database().run(copy, {serial, heritage->log.serial, sql(heritage->index)}));
     }
   }
-  std::string creation =
-      wire::encode_fields(Creation{sandbox.record.description, sandbox.record.job});
-  mask(creation, api_key_);
+  return note_creation(sandbox, heritage != nullptr ? 0 : O_CREAT | O_TRUNC);
+}
+
+Result<> Journal::note_creation(Sandbox& sandbox, int flags) {
+  const Record& record = sandbox.record;
+  std::string creation = wire::encode_fields(Creation{record.description, record.job});
+  Secrets{api_key_, sandbox.secret}.hide(creation);
   Batch batch(sandbox.history.tail);
   add_note(batch, Kind::create, std::move(creation));
-  return write(log_path(serial), heritage != nullptr ? 0 : O_CREAT | O_TRUNC, batch,
-               sandbox.history.tail);
+  return write(log_path(record.serial), flags, batch, sandbox.history.tail);
 }
 
 Result<> Journal::write(const std::string& path, int flags, const Batch& batch, Tail& tail) {
@@ -276,9 +281,9 @@ void Journal::note(Sandbox& sandbox, Kind kind, std::string_view reason) {
   }
 }
 
-Result<> Journal::stop(Sandbox& sandbox, StopReason reason) {
+Result<> Journal::stop(Sandbox& sandbox, StopReason reason, int64_t now_ms) {
   const auto stopped = store_.database().transact([&]() -> Result<> {
-    DSEC_CHECK(store_.mark_stopped(sandbox.record.serial, reason));
+    DSEC_CHECK(store_.mark_stopped(sandbox.record.serial, reason, now_ms));
     note(sandbox, Kind::stop, name_of(reason));
     return seal(sandbox);
   });
@@ -327,9 +332,9 @@ Result<Extent> Journal::extent(const Sandbox& sandbox) {
   return Extent{serial, static_cast<uint64_t>(status.st_size) + (is_damaged ? 1 : 0)};
 }
 
-Result<size_t> Journal::forget_some() {
+Result<size_t> Journal::forget_some(int64_t now_ms) {
   restore_ballast();
-  const int64_t oldest_ms = unix_millis() - policy_.retention_s * 1000;
+  const int64_t oldest_ms = now_ms - policy_.retention_s * 1000;
   std::vector<std::pair<int64_t, uint64_t>> due;
   uint64_t left = stored_bytes_;
   bool is_early = false;
@@ -401,8 +406,8 @@ Result<> Journal::draft(const Heritage& heritage, Sandbox& fork) const {
   if (!tail) {
     return unwritable(tail.error());
   }
-  DSEC_TRY(bytes,
-           link_contents(directory(), contents_path(heritage.log.serial), path + ".contents"));
+  DSEC_TRY(bytes, link_contents(directory(), contents_path(heritage.log.serial),
+                                draft_contents_path(fork)));
   fork.history = {.tail = *tail, .content_bytes = bytes, .shared_bytes = bytes};
   return {};
 }
@@ -420,7 +425,7 @@ Result<> Journal::check_room(uint64_t draft_bytes, uint64_t reserve_bytes) const
 
 void Journal::discard_draft(const Sandbox& fork) const {
   std::ignore = remove_tree(directory(), draft_path(fork));
-  std::ignore = remove_tree(directory(), draft_path(fork) + ".contents");
+  std::ignore = remove_tree(directory(), draft_contents_path(fork));
 }
 
 }  // namespace dsec

@@ -41,6 +41,10 @@ class Journal {
   // Stores new sandboxes and begins their logs: all, or none. Forks must have been drafted.
   Result<> enrol(const std::vector<SandboxPtr>& sandboxes, const Heritage* heritage = nullptr);
 
+  // Stores one that comes from another node, live or stopped. Its log and its contents are drafts,
+  // and `add_rows` is given its serial. It takes the key from any that had it here.
+  Result<> enrol_moved(Sandbox& sandbox, const std::function<Result<>(int64_t)>& add_rows);
+
   // Gives the entry's index.
   Result<uint64_t> begin(Sandbox& sandbox, const trajectory::Intent& intent);
   // Does nothing to an entry that has a conclusion.
@@ -51,14 +55,14 @@ class Journal {
 
   // A change of state. It must happen even if the log cannot say so, so a failure is a warning.
   void note(Sandbox& sandbox, trajectory::Kind kind, std::string_view reason);
-  Result<> stop(Sandbox& sandbox, StopReason reason);
+  Result<> stop(Sandbox& sandbox, StopReason reason, int64_t now_ms = unix_millis());
 
   // The offset of a step's latest intent.
   Result<std::optional<uint64_t>> locate(int64_t serial, std::string_view step);
   Result<Extent> extent(const Sandbox& sandbox);
 
   // Forgets a few sandboxes that stopped too long ago or take too much room. Gives how many.
-  Result<size_t> forget_some();
+  Result<size_t> forget_some(int64_t now_ms = unix_millis());
 
   // Any thread may call the rest.
   Result<trajectory::RecordReader> read(Extent extent) const;
@@ -70,6 +74,12 @@ class Journal {
   void discard_draft(const Sandbox& fork) const;
 
   int directory() const { return store_.directory(); }
+  static std::string log_path(int64_t serial) { return cat("logs/", serial); }
+  static std::string contents_path(int64_t serial) { return cat("contents/", serial); }
+  static std::string draft_path(const Sandbox& sandbox) { return "drafts/" + sandbox.record.id; }
+  static std::string draft_contents_path(const Sandbox& sandbox) {
+    return draft_path(sandbox) + ".contents";
+  }
   static std::string content_path(int64_t serial, uint64_t index);
   const HistoryPolicy& policy() const { return policy_; }
   const std::string& api_key() const { return api_key_; }
@@ -79,6 +89,8 @@ class Journal {
   Result<> write(const std::string& path, int flags, const trajectory::Batch& batch,
                  trajectory::Tail& tail);
   Result<> enrol_one(Sandbox& sandbox, const Heritage* heritage);
+  Result<> keep_draft(const Sandbox& sandbox);
+  Result<> note_creation(Sandbox& sandbox, int flags);
   Result<> index_step(int64_t serial, std::string_view step, uint64_t offset);
   Result<> seal(Sandbox& sandbox);
   void restore_ballast();

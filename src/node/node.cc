@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "node/audit/audits.h"
+#include "node/durable/parts.h"
 #include "node/expiry.h"
 #include "node/fncall/fncalls.h"
 #include "node/load/load_control.h"
@@ -12,12 +13,13 @@
 
 namespace dsec {
 
-Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
-           std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store,
-           std::shared_ptr<Networks> networks)
+Node::Node(NodeOptions options, Backend& backend, auth::Directory& directory,
+           std::unique_ptr<StateStore> store, std::unique_ptr<Journal> journal,
+           std::unique_ptr<ImageStore> image_store, std::shared_ptr<Networks> networks)
     : options_(std::move(options)),
       store_(std::move(store)),
       journal_(std::move(journal)),
+      directory_(directory),
       admission_(options_.admission, backend, [this] { return gauge_.sample(); }),
       image_store_(std::move(image_store)),
       images_(*image_store_, options_.registries,
@@ -25,7 +27,7 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       stacks_(options_.state_directory, *image_store_, backend, options_.mounts),
       networks_(std::move(networks)),
       sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_,
-                 *networks_),
+                 *networks_, accounts_),
       pauses_(*store_, *journal_, backend, agents_),
       load_(std::make_shared<LoadControl>(backend, pauses_, options_.load)),
       commands_(backend, agents_, steps_, disk_, *load_),
@@ -35,7 +37,8 @@ Node::Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> st
       audits_(std::make_shared<Audits>(*store_, backend, stacks_, sandboxes_, steps_, *findings_)) {
 }
 
-Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend) {
+Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& backend,
+                                         auth::Directory& directory) {
   DSEC_TRY(store, StateStore::open(options.state_directory + "/node"));
   DSEC_TRY(journal, Journal::open(*store, options.history, options.api_key));
   DSEC_TRY(image_store,
@@ -45,8 +48,8 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
                               image_store->holds().node_id() + "-network", options.api_port,
                               options.admission.disk_reserve_bytes};
   DSEC_TRY(networks, Networks::open(options.state_directory, uplinks, backend));
-  std::unique_ptr<Node> node(new Node(options, backend, std::move(store), std::move(journal),
-                                      std::move(image_store), networks));
+  std::unique_ptr<Node> node(new Node(options, backend, directory, std::move(store),
+                                      std::move(journal), std::move(image_store), networks));
   node->rule_changes_ = std::make_shared<RuleChanges>(*node->store_, *networks, node->steps_);
   report_incidents(*networks, *node->findings_);
   node->ports_ = std::make_shared<Ports>(node->options_.ports, node->pauses_);
@@ -71,10 +74,22 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
     });
   }
   spawn(expire(node->sandboxes_, *node->store_, *node->journal_, backend));
+  spawn(node->quotas_.keep_house());
+  spawn(node->accounts_.keep_house());
   spawn(node->disk_.watch());
   spawn(node->load_->idlers.watch());
   spawn(node->load_->governor.watch());
   return node;
+}
+
+DurableParts Node::durable_parts() {
+  return {options_.name, *store_,   *journal_,  *image_store_, stacks_,    sandboxes_, agents_,
+          steps_,        commands_, transfers_, forks_,        *findings_, pauses_};
+}
+
+Task<> Node::drain(Deadline deadline) {
+  co_await steps_.drain(deadline);
+  co_await accounts_.save();
 }
 
 void Node::offer_fncalls(Containers& containers, const FnCallPolicy& policy) {

@@ -6,6 +6,7 @@
 #include "node/forks.h"
 #include "node/hosted/hosting.h"
 #include "node/hosted/model_calls.h"
+#include "node/key_index.h"
 #include "node/snapshots.h"
 #include "node/trajectories.h"
 
@@ -13,6 +14,7 @@ namespace dsec {
 
 class Audits;
 class Containers;
+struct DurableParts;
 class Findings;
 class FnCalls;
 struct LoadControl;
@@ -57,6 +59,8 @@ struct PortPolicy {
 struct NodeOptions {
   std::string state_directory;
   std::string name;
+  std::string url;  // Where others reach it.
+  bool is_in_cluster = false;
   std::string api_key;  // To keep out of logs.
   Defaults defaults;
   AdmissionPolicy admission;
@@ -86,7 +90,8 @@ struct Freed {
 class Node {
  public:
   // Adopts what the last server left, and starts the node's background tasks.
-  static Result<std::unique_ptr<Node>> open(const NodeOptions& options, Backend& backend);
+  static Result<std::unique_ptr<Node>> open(const NodeOptions& options, Backend& backend,
+                                            auth::Directory& directory);
 
   // With no server running: records that every sandbox is being shut down. Gives how many.
   static Result<size_t> record_shutdown(const std::string& state_directory);
@@ -95,12 +100,17 @@ class Node {
   void offer_fncalls(Containers& containers, const FnCallPolicy& policy);
 
   // Before an orderly exit.
-  Task<> drain(Deadline deadline) { return steps_.drain(deadline); }
+  Task<> drain(Deadline deadline);
 
   // Frees the mounts and cached layers that no sandbox has, then what nobody needs in the store.
   Result<std::shared_ptr<Job<Freed>>> start_collection(CollectRequest request);
 
   const NodeOptions& options() const { return options_; }
+  auth::Directory& directory() { return directory_; }
+  auth::Quotas& quotas() { return quotas_; }
+  Accounts& accounts() { return accounts_; }
+  KeyIndex& keys() { return keys_; }
+  DurableParts durable_parts();
   Images& images() { return images_; }
   Stacks& stacks() { return stacks_; }
   Snapshots& snapshots() { return snapshots_; }
@@ -129,15 +139,19 @@ class Node {
   Task<> collect(std::shared_ptr<Job<Freed>> job, CollectRequest request);
   Task<Result<Freed>> free_unused(std::shared_ptr<Job<Freed>> job, const CollectRequest& request);
 
-  Node(NodeOptions options, Backend& backend, std::unique_ptr<StateStore> store,
-       std::unique_ptr<Journal> journal, std::unique_ptr<ImageStore> image_store,
-       std::shared_ptr<Networks> networks);
+  Node(NodeOptions options, Backend& backend, auth::Directory& directory,
+       std::unique_ptr<StateStore> store, std::unique_ptr<Journal> journal,
+       std::unique_ptr<ImageStore> image_store, std::shared_ptr<Networks> networks);
 
   NodeOptions options_;
   bool collecting_ = false;
   Workers collector_{"dsec-gc", 1};
   std::unique_ptr<StateStore> store_;
   std::unique_ptr<Journal> journal_;
+  auth::Directory& directory_;
+  auth::Quotas quotas_{directory_, options_.name};
+  Accounts accounts_{*store_, quotas_};
+  KeyIndex keys_{*store_};
   DiskGauge gauge_{store_->directory()};
   Admission admission_;
   std::unique_ptr<ImageStore> image_store_;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "network/plan.h"
+
 namespace dsec {
 
 std::string_view name_of(State state) {
@@ -12,7 +14,8 @@ std::string_view name_of(State state) {
 std::string_view name_of(StopReason reason) {
   constexpr std::string_view kNames[] = {
       "",          "deleted",    "idle_ttl",      "disk_limit",   "shutdown",           "crashed",
-      "node_lost", "paused_ttl", "lease_expired", "guest_halted", "guest_unresponsive", "evicted"};
+      "node_lost", "paused_ttl", "lease_expired", "guest_halted", "guest_unresponsive", "evicted",
+      "moved"};
   return kNames[static_cast<size_t>(reason)];
 }
 
@@ -24,7 +27,7 @@ std::string_view name_of(Cause cause) {
 // Whatever the caller and the sandbox did not bring about is a loss, and so a platform fault.
 State state_after(StopReason reason) {
   const bool lost = reason == StopReason::crashed || reason == StopReason::node_lost ||
-                    reason == StopReason::evicted;
+                    reason == StopReason::evicted || reason == StopReason::moved;
   return lost ? State::lost : State::stopped;
 }
 
@@ -34,12 +37,13 @@ Limits limits_of(const Shape& shape) {
 }
 
 Error Sandbox::gone(Executed executed) const {
-  const bool platform = record.state == State::lost || record.stop_reason == StopReason::shutdown;
-  return {
-      platform ? Code::sandbox_lost : Code::sandbox_stopped,
-      cat("sandbox ", record.id, " is ", name_of(record.state), " (", name_of(record.stop_reason),
-          "); create a new one", record.key.empty() ? "" : ", with a new key"),
-      executed};
+  const bool goes_on = record.was_cut_off() && record.description.durable;
+  const std::string_view advice =
+      goes_on ? " with the same key, to go on where it was" : ", with a new key";
+  return {record.was_cut_off() ? Code::sandbox_lost : Code::sandbox_stopped,
+          cat("sandbox ", record.id, " is ", name_of(record.state), " (",
+              name_of(record.stop_reason), "); create a new one", record.key.empty() ? "" : advice),
+          executed};
 }
 
 // Errors are logged and replayed as their code and message, so the message is all there is.
@@ -104,6 +108,18 @@ std::string_view first_difference(const Shape& left, const Shape& right) {
     if (!same) {
       return name;
     }
+  }
+  return {};
+}
+
+Result<> check_same_sandbox(const Record& existing, const Description& wanted) {
+  auto differs = first_difference(existing.description.shape, wanted.shape);
+  if (differs.empty()) {
+    differs = network::first_difference(existing.description.network, wanted.network);
+  }
+  if (!differs.empty()) {
+    return fail(Code::key_conflict, "key ", quote(existing.key), " belongs to sandbox ",
+                existing.id, ", which has another ", differs, "; use a new key");
   }
   return {};
 }

@@ -27,8 +27,9 @@ enum class StopReason : uint8_t {
   guest_halted,
   guest_unresponsive,
   evicted,
+  moved,
 };
-constexpr StopReason kLastStopReason = StopReason::evicted;
+constexpr StopReason kLastStopReason = StopReason::moved;
 // Who paused or resumed. A pause by one overrides that by a later one in this list.
 enum class Cause : uint8_t { caller, lease, model, work, pressure };
 
@@ -60,6 +61,27 @@ struct Shape {
 
 Limits limits_of(const Shape& shape);
 
+// What the caller is told of a durable rollout's last move. Both are stored in wire form.
+struct Difference {
+  uint64_t index = 0;
+  std::string step;
+  std::string what;
+  DSEC_WIRE(index, step, what)
+};
+
+struct Recovery {
+  uint64_t moves = 0;
+  std::string from_id;
+  std::string from_node;
+  uint64_t checkpoint_index = 0;
+  uint64_t steps_rerun = 0;
+  std::vector<Difference> differences;
+  std::vector<std::string> not_restored;
+  uint32_t next_process_id = 0;
+  DSEC_WIRE(moves, from_id, from_node, checkpoint_index, steps_rerun, differences, not_restored,
+            next_process_id)
+};
+
 // What never changes after the create, but for the stack. Stored in wire form.
 struct Description {
   Shape shape;
@@ -78,9 +100,12 @@ struct Description {
   bool emulated = false;
   bool lacks_agent = false;
   network::Wishes network;
+  std::vector<std::string> node_labels;
+  bool durable = false;
+  Recovery recovery;
   DSEC_WIRE(shape, backend, image_digest, layer_digests, labels, warnings, qos, idle_ttl_ms,
             created_at_ms, stack, paused_ttl_ms, pinned, forked_from, emulated, lacks_agent,
-            network)
+            network, node_labels, durable, recovery)
 };
 
 // A log's first entry.
@@ -93,7 +118,7 @@ struct Creation {
 struct Record {
   int64_t serial = 0;  // In order of creation, on this node.
   std::string id;
-  std::string job;  // Empty: none.
+  std::string job;  // With its project: see auth/names.h.
   std::string key;
   State state = State::starting;
   StopReason stop_reason = StopReason::none;
@@ -105,6 +130,8 @@ struct Record {
   std::optional<uint64_t> reclaimed_bytes;  // By the pause that it is in. Not stored.
 
   bool is_live() const { return state == State::running || state == State::paused; }
+  // It was ended by the platform, and not by its caller or by what it did.
+  bool was_cut_off() const { return state == State::lost || stop_reason == StopReason::shutdown; }
 };
 
 // A sandbox's log, as its writer knows it. Touched only by jobs of the state store.
@@ -139,6 +166,7 @@ struct ProcessRecord {
   bool end_logged = false;
 };
 
+struct Shipping;
 struct Stack;
 
 // Stored in wire form.
@@ -195,7 +223,8 @@ struct Sandbox {
   std::optional<Deadline> background_since;
   std::vector<ProcessRecord> processes;  // The latest.
   std::string verifies;  // For a verifier, which has no row and no log: the agent's sandbox.
-  std::shared_ptr<Sandbox> joined;  // The same, if it shares that one's network.
+  std::shared_ptr<Sandbox> joined;     // The same, if it shares that one's network.
+  std::shared_ptr<Shipping> shipping;  // Of a durable one, from its first step on this server.
 
   // One that is not on record may have begun as early as the sandbox.
   ProcessRecord& process(uint32_t id);
@@ -259,5 +288,8 @@ class Busy {
 
 // The first field in which they differ, by its name in the API. Empty if there is none.
 std::string_view first_difference(const Shape& left, const Shape& right);
+
+// key_conflict, unless a create with that description may have the sandbox that its key names.
+Result<> check_same_sandbox(const Record& existing, const Description& wanted);
 
 }  // namespace dsec

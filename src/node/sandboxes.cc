@@ -6,8 +6,6 @@
 #include "backend/vm/console_text.h"
 #include "base/crypto.h"
 #include "base/log.h"
-#include "base/scope_exit.h"
-#include "image/disk_image.h"
 #include "node/network/networks.h"
 
 namespace dsec {
@@ -15,20 +13,6 @@ namespace {
 
 uint64_t request_of(const Description& description) {
   return description.shape.memory_request_mb * kMiB;
-}
-
-Result<> check_images(BackendKind kind, const std::vector<ImagePtr>& images) {
-  for (const ImagePtr& image : images) {
-    if (image::is_disk(*image) && kind != BackendKind::fullvm) {
-      return fail(Code::invalid_request, "image ", quote(image->name),
-                  " is a disk; only backend \"fullvm\" can run it, and not as a layer");
-    }
-    if (!image::is_disk(*image) && kind == BackendKind::fullvm) {
-      return fail(Code::invalid_request, "a full VM boots a disk, and ", quote(image->name),
-                  " is none; import a qcow2 or raw file, or use backend \"microvm\"");
-    }
-  }
-  return {};
 }
 
 void note_traits(const Machine& machine, Description& description) {
@@ -52,25 +36,22 @@ void note_last_words(const Machine& machine, Description& description) {
   }
 }
 
-std::string pin(const Image& image) {
-  return image.name.find('@') == std::string::npos ? cat(image.name, '@', image.digest)
-                                                   : image.name;
-}
-
 }  // namespace
 
-// An id ends with a hash of its node's name, so that a cluster can tell who owns it.
+std::string id_suffix_of(std::string_view node_name) { return sha256_hex(node_name).substr(0, 8); }
+
 Sandboxes::Sandboxes(const std::string& node_name, StateStore& store, Journal& journal,
                      Backend& backend, Images& images, Stacks& stacks, Admission& admission,
-                     Networks& networks)
-    : id_suffix_(sha256_hex(node_name).substr(0, 8)),
+                     Networks& networks, Accounts& accounts)
+    : id_suffix_(id_suffix_of(node_name)),
       store_(store),
       journal_(journal),
       backend_(backend),
       images_(images),
       stacks_(stacks),
       admission_(admission),
-      networks_(networks) {}
+      networks_(networks),
+      accounts_(accounts) {}
 
 std::string Sandboxes::id_from(std::string_view seed) const {
   return sha256_hex(seed).substr(0, 16) + id_suffix_;
@@ -139,6 +120,7 @@ Result<> Sandboxes::take_over(const SandboxPtr& sandbox) {
   // The last server may have blocked its writes, so its first command measures it again.
   sandbox->disk.blocked = sandbox->machine() == nullptr;
   admission_.occupy(request_of(record.description), record.job);
+  accounts_.adopt(record);
   live_[record.id] = sandbox;
   return {};
 }
@@ -153,92 +135,6 @@ SandboxPtr Sandboxes::from_record(Record record) const {
     record.state = State::lost;
   }
   return std::make_shared<Sandbox>(std::move(record));
-}
-
-Task<Result<Created>> Sandboxes::create(const CreateRequest& request, const Abandoned& abandoned) {
-  DSEC_CO_CHECK(co_await networks_.check(request.description.network));
-  if (request.key.empty()) {
-    DSEC_CO_TRY(sandbox, co_await start(request, abandoned));
-    co_return Created{sandbox};
-  }
-
-  const auto key = std::make_pair(request.job, request.key);
-  const Deadline deadline = after(request.wait + 60s);
-  while (keys_in_flight_.contains(key)) {
-    const auto other = keys_in_flight_[key];
-    if (!co_await other->wait(deadline)) {
-      co_return fail(Code::no_capacity, "a create with key ", quote(request.key),
-                     " is still waiting for room; try again");
-    }
-  }
-  const auto ours = keys_in_flight_[key] = std::make_shared<Event>();
-  const ScopeExit release([&] {
-    ours->set();
-    keys_in_flight_.erase(key);
-  });
-
-  const auto look_up = [&] { return store_.find_by_key(request.job, request.key); };
-  DSEC_CO_TRY(existing, co_await store_.run_short(look_up));
-  if (!existing) {
-    DSEC_CO_TRY(sandbox, co_await start(request, abandoned));
-    co_return Created{sandbox};
-  }
-  auto differs = first_difference(existing->description.shape, request.description.shape);
-  if (differs.empty()) {
-    differs = network::first_difference(existing->description.network, request.description.network);
-  }
-  if (!differs.empty()) {
-    co_return fail(Code::key_conflict, "key ", quote(request.key), " belongs to sandbox ",
-                   existing->id, ", which has another ", differs, "; use a new key");
-  }
-  const SandboxPtr sandbox = from_record(std::move(*existing));
-  co_await check_alive(sandbox);
-  co_return Created{sandbox, true};
-}
-
-// The sandbox is stored only once it runs. If the server dies before that, nobody was told of
-// it, and the next server frees it.
-Task<Result<SandboxPtr>> Sandboxes::start(const CreateRequest& request,
-                                          const Abandoned& abandoned) {
-  const auto job_deleted = starting_.emplace(request.job, false);
-  const ScopeExit leave([&] { starting_.erase(job_deleted); });
-  const Deadline deadline = after(request.wait);
-  std::vector<std::string> references = request.description.shape.layers;
-  references.insert(references.begin(), request.description.shape.image);
-  DSEC_CO_TRY(images, co_await images_.resolve(references, deadline));
-  DSEC_CO_CHECK(check_images(request.description.shape.kind, images));
-  DSEC_CO_TRY(stack, co_await stacks_.acquire(images, deadline));
-
-  const auto sandbox = std::make_shared<Sandbox>();
-  sandbox->stack = stack;
-  Record& record = sandbox->record;
-  record = {.id = random_hex(8) + id_suffix_,
-            .job = request.job,
-            .key = request.key,
-            .description = request.description};
-  record.description.image_digest = images.front()->digest;
-  for (const ImagePtr& image : images) {
-    record.description.pinned.push_back(pin(*image));
-  }
-  for (const Layer& layer : stack->image.layers) {
-    record.description.layer_digests.push_back(layer.digest);
-  }
-  if (record.description.shape.kind != BackendKind::container) {
-    // Before admission, since a boot would hold up other starts.
-    const InstanceSpec spec = specify(record.description, stack);
-    DSEC_CO_CHECK(co_await backend_.prepare(spec, deadline));
-  }
-  DSEC_CO_CHECK(co_await launch(sandbox, deadline, abandoned));
-  const std::vector<SandboxPtr> alone(1, sandbox);
-  if (const auto enrolled = co_await enrol(alone); !enrolled) {
-    discard(*sandbox);
-    co_return Failure(enrolled.error());
-  }
-  if (job_deleted->second) {
-    co_await stop(sandbox, StopReason::deleted);
-    co_return Failure(sandbox->gone());
-  }
-  co_return sandbox;
 }
 
 Task<Result<>> Sandboxes::resume_machine(SandboxPtr sandbox) {
@@ -278,13 +174,20 @@ Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
                                  const Abandoned& abandoned) {
   Record& record = sandbox->record;
   const uint64_t reserved = request_of(record.description);
-  DSEC_CO_CHECK(co_await admission_.admit(reserved, deadline, abandoned, record.job));
+  DSEC_CO_CHECK(co_await accounts_.charge(record));
+  if (auto admitted = co_await admission_.admit(reserved, deadline, abandoned, record.job);
+      !admitted) {
+    accounts_.refund(record);
+    co_return admitted;
+  }
   auto instance = co_await start_instance(record.description, sandbox->stack);
   admission_.started();
   if (!instance) {
     admission_.release(reserved, record.job);
+    accounts_.refund(record);
     co_return Failure(instance.error());
   }
+  accounts_.start(record);
   sandbox->instance = std::move(*instance);
   record.state = State::running;
   record.handle = sandbox->instance->handle();
@@ -306,16 +209,22 @@ Task<Result<>> Sandboxes::enrol(const std::vector<SandboxPtr>& sandboxes,
   const uint64_t copied = heritage != nullptr ? sandboxes.size() * heritage->log.length : 0;
   DSEC_CO_CHECK(co_await store_.run_short(insert, copied));
   for (const SandboxPtr& sandbox : sandboxes) {
-    sandbox->last_active = Clock::now();
-    live_[sandbox->record.id] = sandbox;
+    list_as_live(sandbox);
+    accounts_.add(sandbox->record.job, {.creates = 1});
   }
   co_return ok();
+}
+
+void Sandboxes::list_as_live(const SandboxPtr& sandbox) {
+  sandbox->last_active = Clock::now();
+  live_[sandbox->record.id] = sandbox;
 }
 
 void Sandboxes::discard(Sandbox& sandbox) {
   if (sandbox.instance) {
     networks_.discard(sandbox);
     admission_.release(request_of(sandbox.record.description), sandbox.record.job);
+    accounts_.end(sandbox.record);
     admission_.tear_down(std::exchange(sandbox.instance, nullptr));
   }
 }
@@ -343,6 +252,10 @@ Task<Result<>> Sandboxes::relaunch(SandboxPtr sandbox, StackPtr stack) {
   co_return ok();
 }
 
+Failure Sandboxes::no_such_sandbox(std::string_view id) {
+  return fail(Code::not_found, "sandbox ", quote(id), " not found; see \"dsec ps --all\"");
+}
+
 Task<Result<SandboxPtr>> Sandboxes::find(const std::string& id) {
   if (const auto found = live_.find(id); found != live_.end()) {
     co_return found->second;
@@ -350,7 +263,7 @@ Task<Result<SandboxPtr>> Sandboxes::find(const std::string& id) {
   const auto look_up = [&] { return store_.find_by_id(id); };
   DSEC_CO_TRY(record, co_await store_.run_short(look_up));
   if (!record) {
-    co_return fail(Code::not_found, "sandbox ", quote(id), " not found; see \"dsec ps --all\"");
+    co_return no_such_sandbox(id);
   }
   co_return from_record(std::move(*record));
 }
@@ -390,6 +303,10 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   }
   record.state = state_after(reason);
   record.stop_reason = reason;
+  if (record.serial == 0) {
+    discard(*sandbox);  // Its steps were being run again, and it has no row yet.
+    co_return ok();
+  }
   auto last_look = farewell_(sandbox);
   auto instance = std::move(sandbox->instance);
   sandbox->stack.reset();
@@ -403,13 +320,17 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
   const auto written = co_await store_.run_short(write);
   live_.erase(record.id);
   admission_.release(request_of(record.description), record.job);
+  accounts_.end(record);
   admission_.tear_down(std::move(instance), std::move(last_look));
+  if (record.description.durable && durability_ != nullptr) {
+    durability_->stopped(sandbox);
+  }
   co_return written;
 }
 
 Task<Result<>> Sandboxes::stop_job(const std::string& job, StopReason reason) {
   for (auto [create, end] = starting_.equal_range(job); create != end; ++create) {
-    create->second = true;
+    create->second = StopReason::deleted;
   }
   Result<> outcome;
   for (const SandboxPtr& sandbox : members_of(job)) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <unordered_map>
 
+#include "node/accounts.h"
 #include "node/admission.h"
 #include "node/images.h"
 #include "node/journal.h"
@@ -18,6 +19,9 @@ struct CreateRequest {
   std::string job;
   std::string key;
   Duration wait{};
+  std::string secret;         // The caller's API key, unless it is the server's own.
+  bool may_queue = true;      // For room. In a cluster another node may have some.
+  bool only_resumes = false;  // It stands for whatever durable rollout the key names.
 };
 
 struct Created {
@@ -25,23 +29,50 @@ struct Created {
   bool existed = false;
 };
 
+// What a cluster adds for durable sandboxes.
+class Durability {
+ public:
+  virtual ~Durability() = default;
+  // For a key whose sandbox is not on this node, or was cut off.
+  virtual Task<Result<Created>> establish(const CreateRequest& request) = 0;
+  virtual void stopped(const SandboxPtr& sandbox) = 0;
+};
+
+// The end of each of that node's sandboxes' ids.
+std::string id_suffix_of(std::string_view node_name);
+
 class Sandboxes {
  public:
   using Table = std::unordered_map<std::string, SandboxPtr>;
 
   Sandboxes(const std::string& node_name, StateStore& store, Journal& journal, Backend& backend,
-            Images& images, Stacks& stacks, Admission& admission, Networks& networks);
+            Images& images, Stacks& stacks, Admission& admission, Networks& networks,
+            Accounts& accounts);
+
+  void make_durable_with(Durability& durability) { durability_ = &durability; }
 
   // At start-up: takes over what is alive, records what is not, and frees what is half-made.
   Result<> adopt();
 
   Task<Result<Created>> create(const CreateRequest& request, const Abandoned& abandoned);
 
-  // The parts of a create. A launched sandbox runs, and must then be enrolled or discarded.
+  // A create that heeds no key.
+  Task<Result<SandboxPtr>> start(const CreateRequest& request, const Abandoned& abandoned);
+
+  // Stops what `making` gives, if its job was deleted or call_off_starts() called meanwhile.
+  Task<Result<SandboxPtr>> unless_called_off(std::string job, Task<Result<SandboxPtr>> making);
+  void call_off_starts(StopReason reason);
+
+  // Gives it an id and a stack. `references` are the image and the layers.
+  Task<Result<SandboxPtr>> plan(const CreateRequest& request,
+                                const std::vector<std::string>& references, Deadline deadline);
+  // The other parts of a create. A launched sandbox runs, and must then be enrolled or discarded.
   Task<Result<>> launch(SandboxPtr sandbox, Deadline deadline, const Abandoned& abandoned);
   Task<Result<>> enrol(const std::vector<SandboxPtr>& sandboxes,
                        const Heritage* heritage = nullptr);
   void discard(Sandbox& sandbox);
+  // For one that has been stored by other means.
+  void list_as_live(const SandboxPtr& sandbox);
   // The same seed gives the same id.
   std::string id_from(std::string_view seed) const;
 
@@ -56,8 +87,10 @@ class Sandboxes {
 
   // A live one, or one that has stopped and is still remembered.
   Task<Result<SandboxPtr>> find(const std::string& id);
+  static Failure no_such_sandbox(std::string_view id);
   Task<Result<std::vector<Record>>> list(const ListFilter& filter);
   const Table& live() const { return live_; }
+  Accounts& accounts() { return accounts_; }
   Networks& networks() { return networks_; }
   std::vector<SandboxPtr> members_of(const std::string& job) const;
 
@@ -80,12 +113,12 @@ class Sandboxes {
   Task<Result<>> resume_machine(SandboxPtr sandbox);
 
  private:
-  Task<Result<SandboxPtr>> start(const CreateRequest& request, const Abandoned& abandoned);
   InstanceSpec specify(const Description& description, const StackPtr& stack) const;
   SandboxPtr from_record(Record record) const;
   Task<Result<std::shared_ptr<Instance>>> start_instance(const Description& description,
                                                          StackPtr stack,
                                                          std::shared_ptr<Instance> network_of = {});
+  Task<Result<SandboxPtr>> make(const CreateRequest& request, const Abandoned& abandoned);
   void stop_verifier(SandboxPtr verifier, StopReason reason);
   Result<> take_over(const SandboxPtr& sandbox);
 
@@ -97,11 +130,13 @@ class Sandboxes {
   Stacks& stacks_;
   Admission& admission_;
   Networks& networks_;
+  Accounts& accounts_;
+  Durability* durability_ = nullptr;
   Farewell farewell_ = [](const SandboxPtr&) { return nullptr; };
   Table live_;
   std::multimap<std::string, SandboxPtr> verifiers_;
-  // For each create in flight, by job: whether the job has been deleted meanwhile.
-  std::multimap<std::string, bool> starting_;
+  // For each create in flight, by job: why it has been called off, if it has.
+  std::multimap<std::string, StopReason> starting_;
   std::map<std::pair<std::string, std::string>, std::shared_ptr<Event>> keys_in_flight_;
 };
 

@@ -25,6 +25,8 @@ std::string warning_about(const std::string& exclude) {
 Task<Result<Stepped<Snapshot>>> Snapshots::take(SandboxPtr sandbox, const SnapshotRequest& request,
                                                 const Step& step) {
   DSEC_CO_CHECK(image::check_name(request.name));
+  DSEC_CO_TRY(name, auth::scope_image(auth::project_of(sandbox->record.job), request.name));
+  DSEC_CO_CHECK(image::check_name(name));
   DSEC_CO_CHECK(image::check_globs(request.exclude));
   if (is_of_disk(*sandbox) && !request.exclude.empty()) {
     co_return fail(Code::invalid_request, "a full VM's snapshot is of its disk, and can leave ",
@@ -46,7 +48,7 @@ Task<Result<Answer>> Snapshots::pack_and_store(SandboxPtr sandbox, const Snapsho
   const auto finish = [&] {
     const image::Scratch scratch = std::move(packed.scratch);  // Removed here, off the event loop.
     Image image = packed.stack->image;
-    image.name = request.name;
+    image.name = auth::scope_image(auth::project_of(sandbox->record.job), request.name).value();
     image.source = "snapshot:" + sandbox->record.id;
     image.layers.push_back(packed.layer);
     return store(std::move(image), request, scratch.get());
@@ -79,7 +81,7 @@ Result<Snapshot> Snapshots::store(Image image, const SnapshotRequest& request, i
   }
   const uint64_t size = layers.back().size_bytes;
   DSEC_TRY(stored, store_.publish(std::move(image), request.replace, scratch, unseen));
-  return Snapshot{stored->name, stored->digest, size};
+  return Snapshot{std::string(auth::split_image(stored->name).name), stored->digest, size};
 }
 
 }  // namespace dsec

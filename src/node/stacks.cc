@@ -282,14 +282,19 @@ std::vector<LayerFile> Stacks::files_of(const Stack& stack) const {
   return files;
 }
 
-Result<std::unique_ptr<image::LayerBytes>> Stacks::open_layer(const Stack& stack,
-                                                              const Layer& layer) const {
+Result<Fd> Stacks::open_file(const Stack& stack, const Layer& layer) const {
   const LayerFile file = file_of(stack, layer);
   auto opened = open_at(file.folder, file.path, O_RDONLY);
   if (!opened) {
     return fail(Code::store_unavailable, "layer ", layer.digest, ": ", opened.error().message);
   }
-  return image::bytes_of_file(std::move(*opened));
+  return opened;
+}
+
+Result<std::unique_ptr<image::LayerBytes>> Stacks::open_layer(const Stack& stack,
+                                                              const Layer& layer) const {
+  DSEC_TRY(file, open_file(stack, layer));
+  return image::bytes_of_file(std::move(file));
 }
 
 Task<Result<size_t>> Stacks::release(bool all_unused) {

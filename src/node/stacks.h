@@ -48,6 +48,8 @@ class Stacks {
   Result<std::unique_ptr<image::LayerBytes>> open_layer(const Stack& stack,
                                                         const Layer& layer) const;
 
+  Result<Fd> open_file(const Stack& stack, const Layer& layer) const;
+
   // Lets go of every stack that no sandbox has. Gives how many layers were unmounted.
   Task<Result<size_t>> release_unused() { return release(true); }
 

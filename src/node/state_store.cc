@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "auth/names.h"
 #include "base/log.h"
+#include "node/key_index.h"
 #include "os/file.h"
 
 namespace dsec {
 namespace {
 
-constexpr int64_t kFormat = 2;
+constexpr int64_t kFormat = 3;
 constexpr int kLongestLog = 8192;  // Pages.
 
 constexpr const char* kSettings = R"(
@@ -36,8 +38,10 @@ constexpr const char* kSchema = R"(
     stored_bytes INTEGER NOT NULL DEFAULT 0,
     handle TEXT NOT NULL,
     description BLOB NOT NULL,
+    key_hash INTEGER,
     UNIQUE (job, key)
   );
+  CREATE INDEX sandboxes_by_key_hash ON sandboxes (key_hash) WHERE key_hash IS NOT NULL;
   CREATE INDEX sandboxes_by_state ON sandboxes (state);
   CREATE INDEX sandboxes_by_stop ON sandboxes (stopped_at_ms) WHERE stopped_at_ms IS NOT NULL;
   CREATE TABLE steps (
@@ -77,12 +81,20 @@ constexpr const char* kSchema = R"(
     fingerprint TEXT NOT NULL,
     finished_at_us INTEGER,
     status BLOB NOT NULL,
+    key_hash INTEGER NOT NULL,
     UNIQUE (job, key)
   );
+  CREATE INDEX hosted_by_key_hash ON hosted (key_hash);
   CREATE INDEX hosted_by_job ON hosted (job, finished_at_us);
   CREATE INDEX hosted_by_end ON hosted (finished_at_us);
   CREATE TABLE submissions (hosted INTEGER PRIMARY KEY, submission BLOB NOT NULL);
-  PRAGMA user_version = 2;
+  CREATE TABLE uses (
+    job TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    use BLOB NOT NULL,
+    PRIMARY KEY (day, job)
+  ) WITHOUT ROWID;
+  PRAGMA user_version = 3;
   COMMIT;
 )";
 
@@ -100,7 +112,7 @@ Result<> prepare_schema(Database& database) {
     return fail(Code::unsupported, "it has format ", format, ", and this dsec reads up to ",
                 kFormat, "; upgrade dsec");
   }
-  if (format == 1) {
+  if (format == 1 || format == 2) {
     return fail(Code::unsupported,
                 "it is from a build before the first release; run \"dsec down\" ",
                 "with that build, and remove this folder");
@@ -158,17 +170,20 @@ Task<> StateStore::shorten_log() {
 
 Result<int64_t> StateStore::insert(const Record& record) {
   const std::string description = wire::encode_fields(record.description);
-  DSEC_CHECK(database_->run(
-      "INSERT INTO sandboxes (id, job, key, state, handle, description) "
-      "VALUES (?, ?, nullif(?, ''), ?, ?, ?)",
-      {record.id, record.job, record.key, sql(State::running), record.handle, Blob{description}}));
+  const uint64_t hash =
+      key_hash(record.job, record.key, record.description.network.private_network);
+  DSEC_CHECK(
+      database_->run("INSERT INTO sandboxes (id, job, key, state, handle, description, key_hash) "
+                     "VALUES (?, ?, nullif(?, ''), ?, ?, ?, nullif(?, 0))",
+                     {record.id, record.job, record.key, sql(State::running), record.handle,
+                      Blob{description}, sql(hash)}));
   return database_->last_row_id();
 }
 
-Result<> StateStore::mark_stopped(int64_t serial, StopReason reason) {
+Result<> StateStore::mark_stopped(int64_t serial, StopReason reason, int64_t now_ms) {
   DSEC_CHECK(database_->run(
       "UPDATE sandboxes SET state = ?, stop_reason = ?, stopped_at_ms = ? WHERE serial = ?",
-      {sql(state_after(reason)), sql(reason), unix_millis(), serial}));
+      {sql(state_after(reason)), sql(reason), now_ms, serial}));
   return database_->run("DELETE FROM checkpoints WHERE sandbox = ?", {serial});
 }
 
@@ -217,6 +232,11 @@ Result<std::optional<Record>> StateStore::find_by_key(std::string_view job, std:
   return found;
 }
 
+Result<> StateStore::free_key(std::string_view job, std::string_view key) {
+  return database_->run(
+      "UPDATE sandboxes SET key = NULL, key_hash = NULL WHERE job = ? AND key = ?", {job, key});
+}
+
 Result<std::vector<Record>> StateStore::list(const ListFilter& filter) {
   // Each form is its own statement, so that SQLite can pick an index for it.
   const std::string condition = cat(
@@ -232,7 +252,8 @@ Result<std::vector<Record>> StateStore::list(const ListFilter& filter) {
         const auto has = [&](const std::string& label) {
           return std::ranges::binary_search(record.description.labels, label);
         };
-        if (std::ranges::all_of(filter.labels, has)) {
+        if (auth::is_within(auth::split_job(record.job).project, filter.project) &&
+            std::ranges::all_of(filter.labels, has)) {
           records.push_back(std::move(record));
         }
         return records.size() < filter.limit;

@@ -21,6 +21,7 @@ struct ListFilter {
   std::vector<std::string> labels;
   int64_t after_serial = 0;
   size_t limit = 100;
+  std::string project;  // With those below it.
 };
 
 // The plain methods block. While the loop runs, call them only from a job given to run() or
@@ -48,9 +49,11 @@ class StateStore {
 
   // Gives the serial.
   Result<int64_t> insert(const Record& record);
-  Result<> mark_stopped(int64_t serial, StopReason reason);
+  Result<> mark_stopped(int64_t serial, StopReason reason, int64_t now_ms);
   Result<std::optional<Record>> find_by_id(std::string_view id);
   Result<std::optional<Record>> find_by_key(std::string_view job, std::string_view key);
+  // Takes it from one that has stopped.
+  Result<> free_key(std::string_view job, std::string_view key);
   Result<std::vector<Record>> list(const ListFilter& filter);
   Result<> update(const Record& record);
 

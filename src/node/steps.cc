@@ -82,7 +82,7 @@ Task<Result<StepResult>> Steps::perform(SandboxPtr sandbox, StepRequest& request
                                         const Action& action) {
   const Busy busy(sandbox);
   if (request.step.name.empty()) {
-    co_return co_await perform_alone(sandbox, request, action);
+    co_return co_await perform_kept(sandbox, request, action);
   }
   complete_fingerprint(request);
   const auto key = std::make_pair(sandbox->record.serial, request.step.name);
@@ -104,7 +104,14 @@ Task<Result<StepResult>> Steps::perform(SandboxPtr sandbox, StepRequest& request
     ours->ended.set();
     in_flight_.erase(key);
   });
-  co_return co_await perform_alone(sandbox, request, action);
+  co_return co_await perform_kept(sandbox, request, action);
+}
+
+Task<Result<StepResult>> Steps::perform_kept(SandboxPtr sandbox, StepRequest& request,
+                                             const Action& action) {
+  const StepKeeper::Work work = [&] { return perform_alone(sandbox, request, action); };
+  auto performing = is_kept(*sandbox) ? keeper_->see_through(sandbox, request, work) : work();
+  co_return co_await std::move(performing);
 }
 
 Task<Result<std::optional<StepResult>>> Steps::look_up(SandboxPtr sandbox, StepRequest& request) {
@@ -112,6 +119,9 @@ Task<Result<std::optional<StepResult>>> Steps::look_up(SandboxPtr sandbox, StepR
   complete_fingerprint(request);
   DSEC_CO_TRY(entry, co_await find(sandbox, request));
   if (entry && entry->conclusion) {
+    if (is_kept(*sandbox)) {
+      DSEC_CO_CHECK(co_await keeper_->ship(sandbox));
+    }
     co_return replay(std::move(*entry));
   }
   if (!sandbox->live()) {
@@ -167,6 +177,9 @@ Task<Result<StepResult>> Steps::perform_alone(SandboxPtr sandbox, StepRequest& r
   }
   if (earlier && (!request.rejoinable || !sandbox->live())) {
     co_return Failure(interrupted(name));
+  }
+  if (!earlier && is_kept(*sandbox)) {
+    DSEC_CO_CHECK(co_await keeper_->until_owned(sandbox));
   }
   if (observer_ != nullptr) {
     co_await observer_->prepare(sandbox, request.kind);
@@ -252,6 +265,9 @@ Task<Result<uint64_t>> Steps::take_epoch(SandboxPtr sandbox, const std::string& 
   const auto take = [&] { return store_.take_epoch(sandbox->record.serial, claim, trainer); };
   DSEC_CO_TRY(epoch, co_await store_.run_short(take));
   sandbox->record.epoch = std::max(sandbox->record.epoch, epoch);
+  if (is_kept(*sandbox)) {
+    DSEC_CO_CHECK(co_await keeper_->ship(sandbox));
+  }
   co_return epoch;
 }
 

@@ -68,6 +68,19 @@ class StepObserver {
                      const Result<Answer>& answer) = 0;
 };
 
+// Sees to it that the store has a durable sandbox's step before anyone is told of it.
+class StepKeeper {
+ public:
+  using Work = std::function<Task<Result<StepResult>>()>;
+
+  virtual ~StepKeeper() = default;
+  virtual Task<Result<StepResult>> see_through(SandboxPtr sandbox, const StepRequest& request,
+                                               const Work& work) = 0;
+  // Within the work, before a new step begins.
+  virtual Task<Result<>> until_owned(SandboxPtr sandbox) = 0;
+  virtual Task<Result<>> ship(SandboxPtr sandbox) = 0;
+};
+
 class Steps {
  public:
   struct Attempt {
@@ -85,6 +98,7 @@ class Steps {
 
   void describe_with(Describe describe) { describe_ = std::move(describe); }
   void observe_with(StepObserver& observer) { observer_ = &observer; }
+  void keep_with(StepKeeper& keeper) { keeper_ = &keeper; }
 
   Task<Result<StepResult>> perform(SandboxPtr sandbox, StepRequest& request, const Action& action);
 
@@ -111,6 +125,11 @@ class Steps {
     Event ended;
   };
 
+  bool is_kept(const Sandbox& sandbox) const {
+    return keeper_ != nullptr && sandbox.record.description.durable;
+  }
+  Task<Result<StepResult>> perform_kept(SandboxPtr sandbox, StepRequest& request,
+                                        const Action& action);
   Task<Result<StepResult>> perform_alone(SandboxPtr sandbox, StepRequest& request,
                                          const Action& action);
   Task<Result<std::optional<trajectory::Entry>>> find(SandboxPtr sandbox,
@@ -126,6 +145,7 @@ class Steps {
   Journal& journal_;
   Wake wake_;
   StepObserver* observer_ = nullptr;
+  StepKeeper* keeper_ = nullptr;
   Describe describe_ = [](trajectory::Kind, std::string_view request) { return quote(request); };
   bool draining_ = false;
   unsigned unrejoinable_ = 0;

@@ -80,6 +80,9 @@ class ObjectStore {
   // Succeeds if the object is missing.
   virtual Result<> remove(const std::string& key) = 0;
 
+  // Where a store has folders, removes one that no key will be put under again, if it is empty.
+  virtual void remove_empty_folder(const std::string&) {}
+
   // Frees the remains of killed uploads: any writer's that are a day old, and with `own`, where
   // the store can tell, all of this writer's. It must then have none under way.
   virtual Result<> discard_unfinished(bool own) = 0;

@@ -5,15 +5,20 @@ import contextlib
 import http.client
 import json
 import socket
+import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from .waiting import wait_until
 
 TIMEOUT_S = 90
 Json = dict[str, Any]
+
+
+def project_route(name: str) -> str:
+    return f"/v1/projects/{quote(name, safe='')}"
 
 
 @dataclass
@@ -49,6 +54,14 @@ class Client:
         self.url = url
         self.api_key = api_key
         self.epoch = epoch
+        self.project: str | None = None
+        self.tls: ssl.SSLContext | None = None
+
+    def with_key(self, api_key: str | None, project: str | None = None) -> "Client":
+        """A client of the same server, which acts in `project` if that is given."""
+        other = Client(self.url, api_key)
+        other.project, other.tls = project, self.tls
+        return other
 
     @property
     def address(self) -> tuple[str, int]:
@@ -72,13 +85,16 @@ class Client:
         sent = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
         if self.epoch is not None:
             sent["Dsec-Epoch"] = str(self.epoch)
+        if self.project is not None:
+            sent["Dsec-Project"] = self.project
         if isinstance(body, dict):
             body = json.dumps(body).encode()
             sent["Content-Type"] = "application/json"
         if query:
             route += "?" + urlencode(query, doseq=True)
         connection = http.client.HTTPConnection(*self.address, timeout=timeout_s)
-        connection.connect()
+        connection.sock = self.connect(timeout_s)
+        connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # A server may refuse a body before all of it has arrived; its answer can still be read.
         with contextlib.suppress(BrokenPipeError, ConnectionResetError):
             connection.request(method, route, body, sent | (headers or {}))
@@ -117,9 +133,10 @@ class Client:
     def delete(self, route: str, **query: Any) -> Response:
         return self.request("DELETE", route, query=query)
 
-    def connect(self) -> socket.socket:
+    def connect(self, timeout_s: float = TIMEOUT_S) -> socket.socket:
         """A bare connection, for requests that no HTTP library would send."""
-        return socket.create_connection(self.address, timeout=TIMEOUT_S)
+        plain = socket.create_connection(self.address, timeout=timeout_s)
+        return self.tls.wrap_socket(plain, server_hostname=self.address[0]) if self.tls else plain
 
     def create(self, image: str = "base", **fields: Any) -> "Sandbox":
         # The first VM of an image boots, which under emulation takes long.
@@ -127,6 +144,9 @@ class Client:
         body = {"image": image} | ({"wait_s": 900} if is_vm else {}) | fields
         answer = self.request("POST", "/v1/sandboxes", body, timeout_s=900 if is_vm else TIMEOUT_S)
         return Sandbox(self, answer.expect(200, 201).json())
+
+    def try_create(self, image: str = "base", **fields: Any) -> Response:
+        return self.post("/v1/sandboxes", {"image": image} | fields)
 
     def sandboxes(self, **query: Any) -> list[Json]:
         """Every page of the listing."""
@@ -174,6 +194,22 @@ class Client:
         job: Json = self.get(f"/v1/jobs/{name}").expect(200).json()
         return job
 
+    def make_project(self, name: str, **quotas: float) -> Json:
+        project: Json = self.post("/v1/projects", {"name": name} | quotas).expect(201).json()
+        return project
+
+    def make_key(self, **fields: Any) -> Json:
+        key: Json = self.post("/v1/keys", fields).expect(201).json()
+        return key
+
+    def member(self, project: str, role: str = "runner") -> "Client":
+        """A client with a new key of that project."""
+        return self.with_key(self.make_key(project=project, role=role)["key"])
+
+    def project_usage(self, name: str) -> Json:
+        usage: Json = self.get(f"{project_route(name)}/usage").expect(200).json()
+        return usage
+
 
 class Sandbox:
     """One sandbox. `created` is the answer to its create; `route` is where its routes start."""
@@ -183,6 +219,10 @@ class Sandbox:
         self.created = created
         self.id: str = created["id"]
         self.route = f"/v1/sandboxes/{self.id}"
+
+    def through(self, client: Client) -> "Sandbox":
+        """This sandbox as another key, or a client of another node, reaches it."""
+        return Sandbox(client, self.created)
 
     def describe(self) -> Json:
         description: Json = self.client.get(self.route).expect(200).json()
@@ -258,7 +298,9 @@ class Sandbox:
     def take_epoch(self, claim: str) -> "Sandbox":
         """This sandbox as a new trainer holds it: every request has that trainer's epoch."""
         answer = self.client.post(f"{self.route}/epoch", {"claim": claim}).expect(200).json()
-        return Sandbox(Client(self.client.url, self.client.api_key, answer["epoch"]), self.created)
+        trainer = self.client.with_key(self.client.api_key, self.client.project)
+        trainer.epoch = answer["epoch"]
+        return self.through(trainer)
 
     def try_memo(self, step: str, name: str = "model", **fields: Any) -> Response:
         return self.client.post(f"{self.route}/memos", {"step": step, "name": name, **fields})

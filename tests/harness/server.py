@@ -21,6 +21,7 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING|SUMMARY): \w+Sanitizer|: runtime error: ")
 # Inherited by whatever the server launches, so that a leaked helper program can be recognised.
 OWNER_VARIABLE = "DSEC_TEST_OWNER"
+CLEAN_ENDS = (None, 0, -signal.SIGKILL, -signal.SIGTERM)
 
 
 def binary() -> Path:
@@ -99,7 +100,7 @@ class Server(Client):
         """Runs `serve` without waiting for it: on a free port at first, then on the same one."""
         (self.state_dir / "client.json").unlink(missing_ok=True)
         flags = ["--state-dir", str(self.state_dir), "--config", str(self.config_path)]
-        flags += ["--listen", f"127.0.0.1:{self.address[1]}"]
+        flags += ["--listen", f"{self.address[0]}:{self.address[1]}"]
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
                 [*self.wrapper, str(binary()), "serve", *flags],
@@ -118,6 +119,17 @@ class Server(Client):
         settings = json.loads(client_file.read_text())
         self.url, self.api_key = settings["url"], settings["api_key"]
         assert self.cgroups(), f"no cgroup is named {self.cgroup_name}, so leaks would be missed"
+
+    def refusal(self) -> str:
+        """Runs a `serve` that must give up, and returns what it logged, without its own paths."""
+        start = len(self.log())
+        self.launch()
+        client_file = self.state_dir / "client.json"
+        wait_until(lambda: host.read(client_file) or not self.is_running, "the server to give up")
+        assert self._process and not self.is_running, "the server started"
+        assert self._process.returncode > 0, self.log()[-4000:]
+        self._process = None
+        return self.log()[start:].replace(str(self.folder), "")
 
     def kill(self, signal_number: int = signal.SIGKILL) -> int:
         """Ends the server alone, leaving its sandboxes. Returns its exit status."""
@@ -146,13 +158,18 @@ class Server(Client):
             status = self._process.poll() if self._process else None
             self.down()
             self.check_log()
-            crashed = status not in (None, 0, -signal.SIGKILL, -signal.SIGTERM)
+            crashed = status not in CLEAN_ENDS
             assert not crashed, f"the server ended with status {status}:\n{self.log()[-4000:]}"
         finally:
             if self.is_running:
                 self.kill()
             if not host.mounts_mentioning(self.folder.name):
                 shutil.rmtree(self.folder, ignore_errors=True)
+
+    def check_no_crash(self) -> None:
+        """Fails if it has ended by anything but a test's signal."""
+        status = self._process.poll() if self._process else None
+        assert status in CLEAN_ENDS, f"the server ended with status {status}:\n{self.log()[-4000:]}"
 
     def check_log(self) -> None:
         """Fails on a sanitizer report that is new since the last check."""

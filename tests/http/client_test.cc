@@ -137,7 +137,7 @@ TEST(Client, ARefusedConnectionExecutedNothing) {
 }
 
 TEST(Client, ExplainsAUrlThatItCannotUse) {
-  EXPECT_THAT(Client::for_url("https://127.0.0.1").error().message, HasSubstr("https is not"));
+  EXPECT_THAT(Client::for_url("ftp://127.0.0.1").error().message, HasSubstr("is not a URL"));
   EXPECT_THAT(Client::for_url("127.0.0.1:7420").error().message, HasSubstr("http://"));
 }
 

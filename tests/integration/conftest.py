@@ -1,9 +1,12 @@
-"""Fixtures of the tests of hosted rollouts, the verifier and the network."""
+"""Fixtures of the tests of hosted rollouts, the verifier, the network, projects and clusters."""
 
 import contextlib
+import shutil
+import uuid
 
 import pytest
-from harness import package_servers
+from harness import Server, package_servers
+from harness.cluster import Cluster
 from harness.hosted_job import Job
 from harness.internet import Internet
 from harness.mock_model import MockModel
@@ -97,3 +100,58 @@ def node(internet, shared_node):
     assert gateway in (None, shared_node.gateway()), "the gateway died"
     for sandbox in shared_node.sandboxes():
         shared_node.delete(f"/v1/sandboxes/{sandbox['id']}").expect(204)
+
+
+@pytest.fixture(scope="module")
+def tenants(base_images):
+    """A server for one module's projects and keys, which are left on it."""
+    with contextlib.closing(Server(images=base_images)) as server:
+        server.start()
+        yield server
+
+
+@pytest.fixture
+def team(tenants):
+    """The name of a new project on `tenants`. All sandboxes there are deleted afterwards."""
+    yield tenants.make_project(f"team-{uuid.uuid4().hex[:8]}")["name"]
+    for sandbox in tenants.sandboxes():
+        tenants.delete(f"/v1/sandboxes/{sandbox['id']}").expect(204)
+
+
+@pytest.fixture(scope="session")
+def cluster_images(base_images):
+    """`base_images`, where a cluster can run."""
+    if not shutil.which("etcd"):
+        pytest.skip("etcd is not installed; run `make tools`")
+    return base_images
+
+
+@pytest.fixture
+def start_cluster(cluster_images):
+    """`start_cluster(names, settings, **options)` gives a `Cluster`, which the test is then in."""
+    with contextlib.ExitStack() as stack:
+
+        def start(names="abc", settings=None, **options):
+            cluster = stack.enter_context(Cluster(cluster_images, settings, **options))
+            stack.enter_context(cluster.entered())
+            stack.callback(lambda: print(cluster.new_logs()))
+            cluster.start(names)
+            return cluster
+
+        yield start
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(cluster_images):
+    with Cluster(cluster_images) as cluster:
+        cluster.start("abc")
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """The module's nodes a, b and c. Afterwards faults are undone, and sandboxes deleted."""
+    with shared_cluster.entered():
+        yield shared_cluster
+        print(shared_cluster.new_logs())
+        shared_cluster.reset()

@@ -165,7 +165,7 @@ def test_a_workers_key_reaches_its_own_sandbox_and_nothing_else(server, job):
     mine = tuple(f"/v1/sandboxes/{{id}}/{part}" for part in ("commands", "processes", "memos"))
     mine += ("/v1/sandboxes/{id}/files", "/v1/sandboxes/{id}/folders")
     names = {"job": job.name, "key": "neighbour", "process": 1, "index": 0, "name": "c"}
-    names |= {"port": 80, "path": "p"}
+    names |= {"port": 80, "path": "p", "project": "root", "node": "n"}
     forbidden = []
     for path, methods in paths.items():
         for method in map(str.upper, methods.keys() - {"parameters", "head"}):
@@ -173,7 +173,7 @@ def test_a_workers_key_reaches_its_own_sandbox_and_nothing_else(server, job):
                 continue
             forbidden.append((method, path.format(id=theirs.id, **names), None))
             is_allowed = path.startswith(mine) or (method, path) == ("GET", "/v1/sandboxes/{id}")
-            if "{id}" in path and not is_allowed:
+            if path.startswith("/v1/sandboxes/{id}") and not is_allowed:
                 own = path.replace("/v1/sandboxes/{id}", "OWN").format(**names)
                 forbidden.append((method, own, None))
     assert len(forbidden) > 50

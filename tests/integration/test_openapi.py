@@ -9,6 +9,7 @@ import pytest
 SANDBOX = "/v1/sandboxes/{id}"
 PROCESS = SANDBOX + "/processes/{process}"
 JOB = "/v1/jobs/{job}"
+PROJECT = "/v1/projects/{project}"
 ANY_METHOD = {"get", "head", "post", "put", "patch", "delete", "options"}
 ROUTES = {
     "/v1/sandboxes": {"get", "post"},
@@ -68,6 +69,16 @@ ROUTES = {
     "/v1/fncalls/batch": {"post"},
     "/v1/gc": {"post"},
     "/v1/store": {"get"},
+    "/v1/nodes": {"get"},
+    "/v1/nodes/{node}": {"delete"},
+    "/v1/nodes/{node}/cordon": {"post"},
+    "/v1/nodes/{node}/uncordon": {"post"},
+    "/v1/nodes/{node}/drain": {"post"},
+    "/v1/projects": {"get", "post"},
+    PROJECT: {"get", "put", "delete"},
+    PROJECT + "/usage": {"get"},
+    "/v1/keys": {"get", "post"},
+    "/v1/keys/{id}": {"delete"},
 }
 
 
@@ -128,15 +139,25 @@ def test_answers_match_their_schemas_and_have_no_undescribed_field(server, sandb
         ("get", JOB + "/audit", None),
         ("post", JOB + "/rollouts", {"key": "k", "sandbox": base, "worker": base, "command": ":"}),
         ("get", JOB + "/rollouts", None),
+        ("get", "/v1/nodes", None),
+        ("post", "/v1/projects", {"name": "described"}),
+        ("put", PROJECT, {"max_sandboxes": 1}),
+        ("get", PROJECT, None),
+        ("get", PROJECT + "/usage", None),
+        ("get", "/v1/projects", None),
+        ("post", "/v1/keys", {"project": "described"}),
+        ("get", "/v1/keys", None),
     ]
     for method, path, body in calls:
-        answer = server.request(method.upper(), path.format(id=sandbox.id, job="j"), body)
+        route = path.format(id=sandbox.id, job="j", project="described")
+        answer = server.request(method.upper(), route, body)
         responses = document["paths"][path][method]["responses"]
         schema = schema_of(document, responses.get(str(answer.status)) or responses["default"])
         jsonschema.validate(answer.json(), schema)
         assert answer.json().keys() <= schema["properties"].keys(), path
         assert answer.status < 300 or body == {"image": "absent"}, answer.json()
     server.delete("/v1/jobs/j").expect(204)
+    server.delete("/v1/projects/described").expect(204)
 
 
 @pytest.mark.parametrize(

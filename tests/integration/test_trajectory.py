@@ -84,7 +84,8 @@ def test_the_logged_create_makes_the_same_sandbox_after_its_names_have_moved(ser
     assert entry["request"]["layers"] == [f"moving@{layer['digest']}"]
     assert "key" not in entry["request"]
     assert entry["result"].pop("forked_from", None) is None
-    assert entry["result"] == {"image_digest": digest, "layer_digests": layer_digests}
+    digests = {"image_digest": digest, "layer_digests": layer_digests}
+    assert entry["result"] == digests | {"moved_from": None}
     again = server.create(**entry["request"])
     assert again.output("echo $A $PWD $(< /opt/version)") == "b /tmp 1\n"
     assert again.created["memory_limit_mb"] == 99

@@ -65,7 +65,7 @@ def test_a_contradiction_creates_nothing(mock, client, method, args, keywords):
 
 
 def test_rollouts_take_the_isolation_and_a_worker_does_not(mock, client, rollout):
-    assert choices(mock.seen[0].json) == {"isolation": "machine"}
+    assert choices(mock.seen[0].json) == {"isolation": "machine", "durable": "auto"}
     mock.script(reply({"key": "k", "state": "queued"}, 201))
     client.submit("j", "k", sandbox="base", worker="base", command="true", isolation="kernel")
     body = mock.seen[0].json

@@ -4,6 +4,7 @@ from .answers import (
     CacheStatus,
     Checkpoint,
     CommandResult,
+    Difference,
     GcResult,
     Image,
     ImageDetails,
@@ -15,6 +16,7 @@ from .answers import (
     LeaseInfo,
     ModelInfo,
     ProcessInfo,
+    Recovery,
     SandboxInfo,
     Snapshot,
     StoreStatus,
@@ -38,9 +40,11 @@ from .fncall import DSecFnCallRunArgs, FnCallBatch, FnCallResult
 from .hosted import HostedRollout
 from .lease import Lease
 from .network import RecordingInfo
+from .nodes import ClusterLoad, Node, NodeList
 from .output import OutputChunk
 from .ports import Forward, HttpEndpoint
 from .process import Process
+from .projects import ApiKey, Consumption, JobConsumption, NewApiKey, Project, ProjectUsage, Quotas
 from .rollout import Rollout, RolloutBlock
 from .sandbox import Forks, Sandbox
 from .sync import (
@@ -57,12 +61,15 @@ from .usage import JobUsage, NodeLoad, NodeUsage, SandboxUsage, Usage
 from .verify import VerifyOptions, VerifyResult
 
 __all__ = [
+    "ApiKey",
     "Audit",
     "CacheStatus",
     "Checkpoint",
+    "ClusterLoad",
     "CommandOptions",
     "CommandResult",
     "ConsoleOutput",
+    "Consumption",
     "DSecClient",
     "DSecContainerRunArgs",
     "DSecError",
@@ -70,6 +77,7 @@ __all__ = [
     "DSecFullVMRunArgs",
     "DSecMicroVMRunArgs",
     "DSecWarning",
+    "Difference",
     "Finding",
     "FnCallBatch",
     "FnCallResult",
@@ -84,6 +92,7 @@ __all__ = [
     "Job",
     "JobAudit",
     "JobChange",
+    "JobConsumption",
     "JobUsage",
     "LayerDetails",
     "LayerHolder",
@@ -92,6 +101,9 @@ __all__ = [
     "ModelChoice",
     "ModelEntry",
     "ModelInfo",
+    "NewApiKey",
+    "Node",
+    "NodeList",
     "NodeLoad",
     "NodeUsage",
     "OutputChunk",
@@ -99,8 +111,12 @@ __all__ = [
     "Process",
     "ProcessInfo",
     "ProcessOptions",
+    "Project",
+    "ProjectUsage",
+    "Quotas",
     "Recording",
     "RecordingInfo",
+    "Recovery",
     "RequestError",
     "Rollout",
     "RolloutBlock",

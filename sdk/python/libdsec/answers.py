@@ -69,7 +69,33 @@ class CommandResult(Answer):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Difference(Answer):
+    """A step that did not do what the log has, when a move ran it again."""
+
+    index: int = 0
+    step: str | None = None
+    what: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recovery(Answer):
+    """A durable rollout's last move. The steps after `checkpoint_index` ran again."""
+
+    moves: int = 0
+    from_id: str = ""
+    from_node: str = ""
+    checkpoint_index: int = 0
+    steps_rerun: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    not_restored: list[str] = field(default_factory=list)
+
+    _nested: ClassVar[dict[str, type[Answer]]] = {"differences": Difference}
+
+
+@dataclass(frozen=True, kw_only=True)
 class SandboxInfo(Answer):
+    """On a lost node it has only `id`, `state`, `stop_reason` and `node`."""
+
     id: str
     state: str
     stop_reason: str | None = None
@@ -103,6 +129,12 @@ class SandboxInfo(Answer):
     network_connections_per_s: float | None = None
     forked_from: str | None = None
     reclaimed_bytes: int | None = None
+    project: str = ""
+    node_url: str | None = None
+    durable: bool = False
+    recovery: Recovery | None = None
+
+    _nested: ClassVar[dict[str, type[Answer]]] = {"recovery": Recovery}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +171,7 @@ class Job(Answer):
     paused: int = 0
     lease: LeaseInfo | None = None
     model: ModelInfo | None = None
+    unreachable_nodes: list[str] = field(default_factory=list)
 
     _nested: ClassVar[dict[str, type[Answer]]] = {"lease": LeaseInfo, "model": ModelInfo}
 
@@ -174,6 +207,7 @@ class Image(Answer):
     layer_digests: list[str] = field(default_factory=list)
     size_bytes: int = 0
     source: str = ""
+    project: str = ""
     created_at: str = ""
 
 

@@ -58,6 +58,8 @@ class DSecContainerRunArgs:
     canaries: Sequence[str] | None = None
     protected: Sequence[str] | None = None
     editable: Sequence[str] | None = None
+    durable: bool | Literal["auto"] | None = None
+    node_labels: Mapping[str, str] | None = None
 
     def to_json(self) -> dict[str, Any]:
         body = to_json({each.name: getattr(self, each.name) for each in fields(self)})

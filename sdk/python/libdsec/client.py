@@ -1,6 +1,8 @@
 """The entry point: sandboxes, rollouts, jobs, images and bursts."""
 
+import dataclasses
 import os
+import warnings
 from collections.abc import (
     AsyncIterable,
     Awaitable,
@@ -16,13 +18,16 @@ from .arguments import DSecContainerRunArgs, create_body
 from .backends import body_for, with_fields
 from .burst import map_tasks
 from .create import Creation
-from .endpoint import find_endpoint
+from .endpoint import find_endpoint, find_project
+from .errors import DSecWarning
 from .fncall import FnCalls
 from .hosted import HostedCalls
 from .images import ImageCalls
 from .jobs import JobCalls
 from .network import RecordingCalls
+from .nodes import NodeCalls
 from .pool import current_pool
+from .projects import ProjectCalls
 from .retry import Retry
 from .rollout import RolloutBlock
 from .sandbox import Sandbox
@@ -36,12 +41,17 @@ _OPEN_RETRY_S = 2.0
 _PAGE_SIZE = 1000
 
 
-class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
+class DSecClient(
+    ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls, NodeCalls, ProjectCalls
+):
     """A connection to dsec, made on first use. Closing it stops no sandbox.
 
     The server is named by `url` and `api_key`, or by the `client.json` in `state_dir`; by default
     by DSEC_URL and DSEC_API_KEY, else by the default state directory. A call that fails in a way
     that is safe to repeat is retried for `retry_s` seconds.
+
+    It acts in `project`, by default DSEC_PROJECT, else its key's. With `direct`, a sandbox's
+    requests go straight to its node, for as long as that answers.
     """
 
     def __init__(
@@ -51,8 +61,12 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
         *,
         state_dir: str | os.PathLike[str] | None = None,
         retry_s: float = 60,
+        project: str | None = None,
+        direct: bool = False,
     ) -> None:
-        self._transport = Transport(find_endpoint(url, api_key, state_dir), retry_s)
+        found = find_endpoint(url, api_key, state_dir)
+        endpoint = dataclasses.replace(found, project=find_project(project), direct=direct)
+        self._transport = Transport(endpoint, retry_s)
         self._trainers = {}
 
     def __repr__(self) -> str:
@@ -101,11 +115,17 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
         return await self._create(body, timeout)
 
     async def usage(
-        self, *, job: str | None = None, sort: Literal["cpu", "memory"] = "cpu", limit: int = 20
+        self,
+        *,
+        job: str | None = None,
+        sort: Literal["cpu", "memory"] = "cpu",
+        limit: int = 20,
+        node: str | None = None,
     ) -> NodeUsage:
-        """The node's load, and its heaviest jobs and sandboxes."""
+        """The load of `node` or the one that answers, and its heaviest jobs and sandboxes."""
         query = {"job": job, "sort": sort, "limit": limit}
-        return NodeUsage.from_json(await self._transport.call(Request("GET", "/v1/usage", query)))
+        request = Request("GET", "/v1/usage", query, node=node)
+        return NodeUsage.from_json(await self._transport.call(request))
 
     async def _create(self, body: Json, timeout: float) -> Sandbox:
         return Sandbox(self._transport, await Creation(self._transport, body, timeout).run())
@@ -123,11 +143,13 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
         """For `async with`: the sandbox that `key` names, with steps that a rerun replays.
 
         A normal exit stops it. An exception or cancellation leaves it, to be taken up again.
+        Unless `args` says otherwise, it is durable wherever it can be.
         """
         body = create_body(args)
         if not isinstance(key, str) or not key:
             raise ValueError("a rollout needs a key: a text, one for each sample and attempt")
         body = with_fields(body, key=key, job=job, backend=backend, isolation=isolation)
+        body.setdefault("durable", "auto")
         return RolloutBlock(self._transport, body, timeout, self._trainers)
 
     async def get_sandbox(self, sandbox_id: str) -> Sandbox:
@@ -146,13 +168,22 @@ class DSecClient(ImageCalls, JobCalls, HostedCalls, FnCalls, RecordingCalls):
         pairs = [f"{name}={value}" for name, value in (labels or {}).items()]
         query = {"job": job, "key": key, "state": state, "label": pairs, "limit": _PAGE_SIZE}
         found: list[Sandbox] = []
+        unreachable: set[str] = set()
         while True:
             page = await self._transport.call(Request("GET", "/v1/sandboxes", query))
             for fields in page["sandboxes"]:
                 found.append(Sandbox(self._transport, SandboxInfo.from_json(fields)))
+            unreachable.update(page.get("unreachable_nodes") or ())
             query["cursor"] = page.get("next_cursor")
             if query["cursor"] is None:
-                return found
+                break
+        if unreachable:
+            message = (
+                f"the list leaves out nodes that do not answer: {', '.join(sorted(unreachable))}"
+            )
+            warnings.warn(message, DSecWarning, stacklevel=2)
+        # A cluster's pages come node by node.
+        return sorted(found, key=lambda sandbox: sandbox.info.created_at)
 
     @overload
     async def map(

@@ -1,6 +1,7 @@
 """Creates a sandbox such that a caller who gives up leaves none behind."""
 
 import asyncio
+import math
 import time
 import warnings
 
@@ -14,13 +15,20 @@ from .transport import Json, Request, Transport, new_token, read_json, segment
 _ANSWER_GRACE_S = 5.0
 
 
+def _is_unanswered(error: DSecError) -> bool:
+    return error.status is None or error.code == "node_unavailable"
+
+
 class Creation:
-    def __init__(self, transport: Transport, body: Json, timeout_s: float) -> None:
+    def __init__(
+        self, transport: Transport, body: Json, timeout_s: float, *, longest_try_s: float = math.inf
+    ) -> None:
         self._transport = transport
         # A caller's key may name a sandbox that was there before, and finds it again later.
         self._ours = "key" not in body
         self._body = {"key": new_token(), **body}
         self._timeout_s = timeout_s
+        self._longest_try_s = longest_try_s
         self._deadline = time.monotonic() + timeout_s
         self._abandoned = False
         self._may_exist = False
@@ -48,7 +56,9 @@ class Creation:
         retry = Retry(self._transport.retry_s, work_s=self._timeout_s)
         wait_s = self._timeout_s
         import_failure: DSecError | None = None
+        was_missing = False
         while not self._abandoned:
+            wait_s = min(wait_s, self._longest_try_s)
             body = {**self._body, "wait_s": wait_s}
             request = Request("POST", "/v1/sandboxes", body=body, work_s=wait_s)
             existed, self._may_exist = self._may_exist, True
@@ -63,15 +73,18 @@ class Creation:
                     # The last try has no time to see its import fail as the others did.
                     cause = import_failure if error.code == "image_importing" else None
                     self._give_up(cause or error)
-                # A full server is worth the whole timeout; a missing server or registry only the
-                # usual window.
-                is_missing = error.status is None or error is import_failure
+                # A full server is worth the whole timeout; a missing server, node or registry only
+                # the usual window, which the wait for room must not have used up.
+                is_missing = _is_unanswered(error) or error is import_failure
+                if is_missing and not was_missing:
+                    retry.progressed()
+                was_missing = is_missing
                 await retry.pause(error, until=None if is_missing else self._deadline)
             wait_s = round(max(self._deadline - time.monotonic(), 0), 3)
         raise PlatformError("timeout", "the create was abandoned")
 
     def _give_up(self, error: DSecError) -> None:
-        if self._may_exist and error.status is None:
+        if self._may_exist and _is_unanswered(error):
             error.executed = "unknown"
         raise error
 

@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import urllib.request
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ DEFAULT_STATE_DIR = Path("/var/lib/dsec")
 class Endpoint:
     urls: tuple[str, ...]
     api_key: str = field(repr=False)
+    project: str | None = None
+    direct: bool = False
 
 
 def find_endpoint(
@@ -36,6 +39,14 @@ def find_endpoint(
         # The local server's key is never shown to another server.
         raise RequestError("not_configured", f"no key for {urls[0]}; set DSEC_API_KEY")
     return Endpoint(urls, api_key or local.api_key)
+
+
+def find_project(given: str | None) -> str | None:
+    """An empty name is the key's own project, whatever the environment says."""
+    project = os.environ.get("DSEC_PROJECT", "") if given is None else given
+    if not re.fullmatch("[!-~]*", project):  # It goes into a header.
+        raise RequestError("not_configured", f"{project!r} is not the name of a project")
+    return project or None
 
 
 def proxy_for(url: str) -> str | None:

@@ -102,6 +102,11 @@ def ended_from(error: DSecError) -> RolloutEnded | None:
     )
 
 
+def is_outage(error: DSecError) -> bool:
+    """Whether the server, or the node that it needed, could not be reached."""
+    return error.code in ("unreachable", "node_unavailable")
+
+
 def fields_of(error: DSecError) -> dict[str, Any]:
     """The inverse of `error_from`, with the status."""
     names = ("code", "message", "fault", "retryable", "executed", "status", "stop_reason")

@@ -34,6 +34,7 @@ class DSecFnCallRunArgs:
     max_output_bytes: int | None = None
     gpu: bool | Literal["exclusive", "shared"] | None = None
     gpu_device: str | None = None
+    node_labels: Mapping[str, str] | None = None
 
     def to_json(self) -> dict[str, Any]:
         body = to_json({field.name: getattr(self, field.name) for field in fields(self)})

@@ -3,6 +3,7 @@
 import functools
 import importlib.resources
 import json
+import warnings
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
@@ -10,7 +11,7 @@ from typing import Any, ClassVar
 from .answers import Answer, CommandResult, Job
 from .arguments import DSecContainerRunArgs, create_body, list_of, to_json
 from .backends import with_fields
-from .errors import DSecError, RequestError, ended_from, error_from
+from .errors import DSecError, DSecWarning, RequestError, ended_from, error_from
 from .jobs import job_path
 from .transport import Json, Request, Transport, segment
 from .verify import VerifyResult, verify_body
@@ -143,6 +144,9 @@ class HostedCalls:
             for fields in page["rollouts"]:
                 yield replace(HostedRollout.from_json(fields), cursor=cursor)
             if not page["rollouts"] and not page["pending"]:
+                if lost := ", ".join(page.get("lost_nodes") or ()):
+                    message = f"rollouts on lost nodes ({lost}) are missing; submit those again"
+                    warnings.warn(message, DSecWarning, stacklevel=2)
                 return
 
     async def set_model(
@@ -173,6 +177,8 @@ def _member_body(args: DSecContainerRunArgs | str, job: str) -> Json:
     body = create_body(args)
     if body.get("job") == job:  # The server refuses any other.
         del body["job"]
+    if body.pop("durable", None) is True:  # "auto" asks only for what can be had.
+        raise ValueError("a hosted rollout cannot be durable; submit it again if its node is lost")
     return body
 
 

@@ -96,10 +96,10 @@ class ImageCalls:
         return problems
 
     async def warm_image(
-        self, name: str, *, all: bool = False, progress: Progress = False
+        self, name: str, *, all: bool = False, node: str | None = None, progress: Progress = False
     ) -> WarmResult:
         """Fetches what the image's sandboxes read first into the node's cache, or `all` of it."""
-        request = Request("POST", "/v1/images/warm", body={"name": name, "all": all})
+        request = Request("POST", "/v1/images/warm", body={"name": name, "all": all}, node=node)
         return WarmResult.from_json(await self._follow(request, name, "warmed", progress))
 
     async def gc(
@@ -108,15 +108,17 @@ class ImageCalls:
         dry_run: bool = False,
         empty_cache: bool = False,
         forget_node: str | None = None,
+        node: str | None = None,
         progress: Progress = False,
     ) -> GcResult:
         """Frees the layers, mounts and cached bytes that nothing needs."""
         body = to_json({"dry_run": dry_run, "empty_cache": empty_cache, "forget_node": forget_node})
-        request = Request("POST", "/v1/gc", body=body)
+        request = Request("POST", "/v1/gc", body=body, node=node)
         return GcResult.from_json(await self._follow(request, "gc", "done", progress))
 
-    async def store_status(self) -> StoreStatus:
-        return StoreStatus.from_json(await self._transport.call(Request("GET", "/v1/store")))
+    async def store_status(self, *, node: str | None = None) -> StoreStatus:
+        request = Request("GET", "/v1/store", node=node)
+        return StoreStatus.from_json(await self._transport.call(request))
 
     async def _import(
         self, route: str, source: str, target: Json, login: Json, upload: bool, progress: Progress

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 
+from .answers import SandboxInfo
 from .arguments import to_json
 from .endpoint import Endpoint
 from .errors import (
@@ -20,9 +21,10 @@ from .errors import (
     fields_of,
 )
 from .memo_json import encode_input, encode_value
+from .moves import MovingTransport
 from .numbering import Numbering, Step, rebuild
 from .retry import Retry
-from .transport import Json, Request, Transport, read_json, was_replayed
+from .transport import Json, Request, read_json, was_replayed
 
 T = TypeVar("T")
 
@@ -30,19 +32,29 @@ T = TypeVar("T")
 _FAILURE = "dsec.failure"
 
 
-class EpochTransport(Transport):
+class EpochTransport(MovingTransport):
     """Sends the epoch with every request, and counts the steps that are answered."""
 
     def __init__(
-        self, endpoint: Endpoint, retry_s: float, epoch: int, replayed: int = 0, run: int = 0
+        self,
+        endpoint: Endpoint,
+        retry_s: float,
+        info: SandboxInfo,
+        create: Json | None,
+        epoch: int,
+        replayed: int = 0,
+        run: int = 0,
+        *,
+        first_url: str | None = None,
     ) -> None:
-        super().__init__(endpoint, retry_s, epoch)
+        super().__init__(endpoint, retry_s, info, create, epoch=epoch, first_url=first_url)
         self.epoch = epoch
         self.replayed = replayed
         self.run = run
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EpochTransport, (self.endpoint, self.retry_s, self.epoch, self.replayed, self.run)
+        place = (self.endpoint, self.retry_s, self.info, self.create)
+        return EpochTransport, (*place, self.epoch, self.replayed, self.run)
 
     def count(self, replayed: bool) -> None:
         if replayed:

@@ -64,7 +64,8 @@ class Numbering:
     """
 
     def __init__(self, generation: int = 0, first_number: int = 1) -> None:
-        self.sandbox_id = ""
+        # What names its rollout on every run, and after a move.
+        self.identity: object = None
         self._generation = generation
         # A rerun that skips that memo has no such rollout either.
         self._opened_in = _inside.get()
@@ -121,7 +122,7 @@ class Numbering:
         if call is None or call is self._opened_in:
             return self._top
         if self not in call.scopes:
-            place = (call.owner.sandbox_id, call.step, self._generation)
+            place = (call.owner.identity, call.step, self._generation)
             name = call.step if call.owner is self else _identify("memo", place).hex()[:12]
             call.scopes[self] = _Scope(f"{name}.")
         return call.scopes[self]

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 
 import aiohttp
 
+from .liveness import Liveness
+
 T = TypeVar("T")
 
 # How long a cancelled call holds up its caller to avoid stranding a sandbox.
@@ -22,6 +24,7 @@ CLEANUP_WAIT_S = 2.0
 class Pool:
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self.liveness = Liveness()
         self._in_flight = 0
         self._next_limit_check = 64
         self._background: set[asyncio.Task[Any]] = set()
@@ -34,7 +37,7 @@ class Pool:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 # With a limit, long commands would starve the calls that could end them.
-                connector=aiohttp.TCPConnector(limit=0),
+                connector=aiohttp.TCPConnector(limit=0, socket_factory=self.liveness.make_socket),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 skip_auto_headers=("Accept", "Accept-Encoding"),
                 auto_decompress=False,

@@ -85,7 +85,8 @@ class PortCalls:
         headers = dict(self._transport.headers)
         del headers["Authorization"], headers["User-Agent"]
         headers["Dsec-Key"] = self._transport.endpoint.api_key
-        return HttpEndpoint(f"{self._transport.route[0]}{self._port_path(port)}/http", headers)
+        path = self._transport.locate(self._port_path(port))
+        return HttpEndpoint(f"{self._transport.route[0]}{path}/http", headers)
 
     async def connect(self, port: int, *, wait_s: float = 0) -> Streams:
         """As `asyncio.open_connection`. If the port is closed, it tries for up to `wait_s`."""

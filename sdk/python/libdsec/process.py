@@ -137,7 +137,7 @@ class Process:
                         if event.get("event") == "heartbeat" or cursor.offset > position:
                             retry.progressed()
             except DSecError as error:
-                await retry.pause(error)
+                await self._transport.before_retry(request, error, retry)
 
     def _take(self, event: Json, cursor: OutputCursor) -> list[OutputChunk]:
         if event.get("event") == "output":

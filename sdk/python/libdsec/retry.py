@@ -4,12 +4,14 @@ import asyncio
 import random
 import time
 
-from .errors import DSecError
+from .errors import DSecError, is_outage
 
 _FIRST_DELAY_S = 0.05
 _LONGEST_DELAY_S = 2.0
 # A connection that lasted this long reached a working server, so its loss is a new outage.
 _HEALTHY_CONNECTION_S = 5.0
+# A step may be what kills its nodes.
+_MOST_MOVES = 3
 
 
 class Retry:
@@ -23,7 +25,9 @@ class Retry:
         "_deadline",
         "_failures",
         "_may_have_run",
+        "_moves",
         "_repeatable",
+        "_saw_logged_loss",
         "_sent_at",
         "_window_s",
         "_work_ends",
@@ -37,14 +41,25 @@ class Retry:
         self._deadline = 0.0
         self._failures = 0
         self._may_have_run = False
+        self._moves = 0
+        self._saw_logged_loss = False
 
     def progressed(self) -> None:
         self._failures = 0
 
+    def count_move(self, loss: DSecError) -> None:
+        """Raises `loss` if another move would not help."""
+        # It may be the step's logged answer, which every later sandbox would give too.
+        is_logged = loss.executed == "yes"
+        if self._moves == _MOST_MOVES or (is_logged and self._saw_logged_loss):
+            raise loss
+        self._moves += 1
+        self._saw_logged_loss |= is_logged
+
     async def pause(self, error: DSecError, *, until: float | None = None) -> None:
         """Sleeps until the next attempt, or raises `error`. `until` replaces the deadline."""
         now = time.monotonic()
-        lost = error.code == "unreachable"
+        lost = is_outage(error)
         if lost:
             self._may_have_run |= error.executed != "no"
             if self._may_have_run:

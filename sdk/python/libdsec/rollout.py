@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from . import transfer
-from .answers import Checkpoint, ProcessInfo, SandboxInfo
+from .answers import Checkpoint, ProcessInfo, Recovery, SandboxInfo
 from .arguments import ProcessOptions, to_json
 from .create import Creation
 from .devices import ConsoleOutput, seen_or_timeout
 from .errors import DSecError
 from .journal import EpochTransport, Journal, Memo
+from .moves import MovingTransport, warn_of_recovery
 from .numbered import numbered, take_step
 from .numbering import Numbering, Step
 from .process import Process
 from .rollout_process import RolloutProcess
 from .sandbox import Forks, LocalPath, Sandbox
-from .transport import Json, Request, Transport, new_token, segment
+from .transport import Json, Request, Transport, new_token, sandbox_path
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -33,20 +34,47 @@ class Rollout(Sandbox):
     """Each call takes the next step number as it is made, and a rerun gets the logged answer.
 
     Only `info`, `refresh`, `trajectory` and `read_logged` tell of the present. A normal exit from
-    its block stops it; an exception or cancellation leaves it.
+    its block stops it; an exception or cancellation leaves it. A durable one follows its sandbox
+    to another node, and `id` and `info` then tell of the new one.
     """
 
-    def __init__(self, journal: Journal, info: SandboxInfo) -> None:
-        super().__init__(journal.transport, info)
+    def __init__(self, journal: Journal) -> None:
+        super().__init__(journal.transport, journal.transport.info)
         self._journal = journal
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Rollout, (self._journal, self.info)
+        return Rollout, (self._journal,)
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
             self._journal.check_not_diverged()
             await self.stop()
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    @property
+    def info(self) -> SandboxInfo:
+        return self._journal.transport.info
+
+    @property
+    def recovery(self) -> Recovery | None:
+        """The report of its last move, if it has made one."""
+        return self.info.recovery
+
+    async def refresh(self) -> SandboxInfo:
+        info = await super().refresh()
+        # A description is the one answer in which a loss is no error.
+        if info.state == "lost" and await self._journal.transport.move_from(sandbox_path(info.id)):
+            return self.info
+        return info
+
+    async def _update(self, request: Request) -> SandboxInfo:
+        info = SandboxInfo.from_json(await self._transport.call(request))
+        if info.id == self.id:  # A logged answer may tell of the sandbox before a move.
+            self._journal.transport.info = info
+        return info
 
     @property
     def epoch(self) -> int:
@@ -179,11 +207,9 @@ class Rollout(Sandbox):
         taken = self._take("fork", step, count, checkpoint)
 
         def take_over(fields: Json) -> Coroutine[Any, Any, Rollout]:
-            plain = Transport(self._transport.endpoint, self._transport.retry_s)
+            info = SandboxInfo.from_json(fields)
             numbering = self._journal.numbering.of_fork(taken)
-            return _take_over(
-                plain, SandboxInfo.from_json(fields), numbering, self._journal.trainer
-            )
+            return _take_over(self._transport, info, None, numbering, self._journal.trainer)
 
         async def fork(name: str) -> Forks[Rollout]:
             answer = await self._fork(count, checkpoint, wait_s, name)
@@ -276,7 +302,9 @@ class RolloutBlock:
         """Gets or creates the sandbox, and shuts out whoever opened it before."""
         info = await Creation(self._transport, self._body, self._timeout_s).run()
         trainer = self._trainers.get(self._body.get("job", ""))
-        return await _take_over(self._transport, info, Numbering(), trainer)
+        warn_of_recovery(info)
+        create = self._body if info.durable else None
+        return await _take_over(self._transport, info, create, Numbering(), trainer)
 
     def __await__(self) -> Generator[Any, None, Rollout]:
         return self.open().__await__()
@@ -292,11 +320,19 @@ class RolloutBlock:
 
 
 async def _take_over(
-    transport: Transport, info: SandboxInfo, numbering: Numbering, trainer: int | None
+    origin: Transport,
+    info: SandboxInfo,
+    create: Json | None,
+    numbering: Numbering,
+    trainer: int | None,
 ) -> Rollout:
-    path = f"/v1/sandboxes/{segment(info.id)}"
+    endpoint, retry_s = origin.endpoint, origin.retry_s
+    path = sandbox_path(info.id)
     body = to_json({"claim": new_token(), "trainer": trainer})
-    answer = await transport.call(Request("POST", f"{path}/epoch", body=body))
-    numbering.sandbox_id = info.id
-    fenced = EpochTransport(transport.endpoint, transport.retry_s, answer["epoch"])
-    return Rollout(Journal(fenced, path, numbering, trainer), info)
+    opening = MovingTransport(endpoint, retry_s, info, create, first_url=origin.route[0])
+    answer = await opening.call(Request("POST", f"{path}/epoch", body=body))
+    numbering.identity = (info.job, info.key) if info.key else info.id
+    fenced = EpochTransport(
+        endpoint, retry_s, opening.info, create, answer["epoch"], first_url=opening.route[0]
+    )
+    return Rollout(Journal(fenced, path, numbering, trainer))

@@ -23,7 +23,7 @@ from .pool import CLEANUP_WAIT_S, current_pool
 from .ports import PortCalls
 from .process import Process
 from .trajectory import TrajectoryEntry, read_trajectory
-from .transport import Json, Request, Transport, new_token, segment
+from .transport import Json, Request, Transport, new_token, sandbox_path, segment
 from .usage import Usage
 from .verify import VerifyOptions, VerifyResult, verify_body
 
@@ -57,12 +57,20 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
     """Leaving its `async with` block stops it, whatever the reason. Dropping it does not."""
 
     def __init__(self, transport: Transport, info: SandboxInfo) -> None:
-        self.id = info.id
-        self.info = info
-        self._transport = transport
-        self._path = f"/v1/sandboxes/{segment(info.id)}"
+        self._id = info.id
+        self._info = info
+        self._transport = transport.toward(info.node_url)
+        self._path = sandbox_path(info.id)
         # The time for which our commands may hold each persistent shell: one waits for them all.
         self._shell_queue_s: Counter[str] = Counter()
+
+    @property
+    def id(self) -> str:
+        return self._id
+
+    @property
+    def info(self) -> SandboxInfo:
+        return self._info
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id!r}, image={self.info.image!r})"
@@ -85,8 +93,8 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
         return await self._update(Request("GET", self._path))
 
     async def _update(self, request: Request) -> SandboxInfo:
-        self.info = SandboxInfo.from_json(await self._transport.call(request))
-        return self.info
+        self._info = SandboxInfo.from_json(await self._transport.call(request))
+        return self._info
 
     async def pause(self) -> SandboxInfo:
         """Freezes its processes and gives back their memory. The next command resumes it."""
@@ -328,7 +336,7 @@ class Sandbox(AuditCalls, DeviceCalls, PortCalls):
     def stream_file(
         self, path: str, *, user: str | None = None, step: str | None = None
     ) -> AsyncGenerator[bytes, None]:
-        """The file in pieces. Not retried once a piece has been handed over."""
+        """The file in pieces. Once one has been handed over, only a durable rollout retries."""
         return transfer.stream(self._transport, self._get("files", path, user, step))
 
     async def download_file(

@@ -16,7 +16,7 @@ from collections.abc import (
 from typing import Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, overload
 
 from . import portal
-from .answers import ProcessInfo, SandboxInfo
+from .answers import ProcessInfo, Recovery, SandboxInfo
 from .burst import map_threads
 from .client import DSecClient
 from .errors import DSecError
@@ -204,6 +204,10 @@ class SyncRollout(SyncSandbox):
     aio: Rollout
 
     @property
+    def recovery(self) -> Recovery | None:
+        return self.aio.recovery
+
+    @property
     def epoch(self) -> int:
         return self.aio.epoch
 
@@ -287,8 +291,14 @@ class SyncDSecClient(_Twin[DSecClient]):
         *,
         state_dir: str | os.PathLike[str] | None = None,
         retry_s: float = 60,
+        project: str | None = None,
+        direct: bool = False,
     ) -> None:
-        super().__init__(DSecClient(url, api_key, state_dir=state_dir, retry_s=retry_s))
+        super().__init__(
+            DSecClient(
+                url, api_key, state_dir=state_dir, retry_s=retry_s, project=project, direct=direct
+            )
+        )
 
     open = _blocking(DSecClient.open)
     close = _blocking(DSecClient.close)
@@ -326,6 +336,20 @@ class SyncDSecClient(_Twin[DSecClient]):
     delete_recording = _blocking(DSecClient.delete_recording)
     gc = _blocking(DSecClient.gc)
     store_status = _blocking(DSecClient.store_status)
+    list_nodes = _blocking(DSecClient.list_nodes)
+    cordon_node = _blocking(DSecClient.cordon_node)
+    uncordon_node = _blocking(DSecClient.uncordon_node)
+    drain_node = _blocking(DSecClient.drain_node)
+    remove_node = _blocking(DSecClient.remove_node)
+    create_project = _blocking(DSecClient.create_project)
+    list_projects = _blocking(DSecClient.list_projects)
+    get_project = _blocking(DSecClient.get_project)
+    set_quota = _blocking(DSecClient.set_quota)
+    delete_project = _blocking(DSecClient.delete_project)
+    project_usage = _blocking(DSecClient.project_usage)
+    create_key = _blocking(DSecClient.create_key)
+    list_keys = _blocking(DSecClient.list_keys)
+    revoke_key = _blocking(DSecClient.revoke_key)
 
     @overload
     def map(

@@ -172,4 +172,4 @@ async def read_trajectory(
                         retry.progressed()
                 return
         except DSecError as error:
-            await retry.pause(error)
+            await transport.before_retry(request, error, retry)

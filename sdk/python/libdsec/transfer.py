@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import hashlib
 import io
 import tarfile
 import tempfile
@@ -12,7 +13,7 @@ from typing import IO
 
 import aiohttp
 
-from .errors import DSecError, DSecWarning, RequestError
+from .errors import DSecError, DSecWarning, PlatformError, RequestError
 from .transport import Request, Transport, new_token
 from .unpack import unpack
 from .upload import CHUNK_BYTES, Upload
@@ -104,16 +105,33 @@ async def receive_folder(
 
 
 async def stream(transport: Transport, request: Request) -> AsyncGenerator[bytes, None]:
+    """Only a durable rollout's goes on after a break, and only if the file starts as it did."""
     retry = transport.retry_for(request)
-    started = False
+    handed_bytes = 0
+    handed = hashlib.sha256()
     while True:
         try:
             async with transport.attempt(request) as response:
+                if handed_bytes:
+                    await _skip(response, handed_bytes, handed.digest())
                 async for piece in response.content.iter_any():
-                    started = True
+                    handed_bytes += len(piece)
+                    if transport.follows_moves:
+                        handed.update(piece)
                     yield piece
+                    retry.progressed()
                 return
         except DSecError as error:
-            if started:
+            if handed_bytes and not transport.follows_moves:
                 raise
-            await retry.pause(error)
+            await transport.before_retry(request, error, retry)
+
+
+async def _skip(response: aiohttp.ClientResponse, size: int, digest: bytes) -> None:
+    skipped = hashlib.sha256()
+    while size and (piece := await response.content.read(min(size, CHUNK_BYTES))):
+        skipped.update(piece)
+        size -= len(piece)
+    if skipped.digest() != digest:
+        message = "the download broke off, and the file now starts differently; read it again"
+        raise PlatformError("transfer_interrupted", message, executed="yes")

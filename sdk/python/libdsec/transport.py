@@ -14,7 +14,7 @@ import aiohttp
 from yarl import URL
 
 from .endpoint import Endpoint, proxy_for
-from .errors import DSecError, PlatformError, bad_answer, error_from
+from .errors import DSecError, PlatformError, bad_answer, error_from, is_outage
 from .pool import current_pool
 from .retry import Retry
 from .upload import Upload
@@ -36,6 +36,7 @@ class Request:
     body: Json | Upload | None = None
     work_s: float = 0
     repeatable: bool = True
+    node: str | None = None  # The one to answer, for a route that tells of one node.
 
 
 def new_token() -> str:
@@ -47,20 +48,71 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
+def sandbox_path(sandbox_id: str) -> str:
+    return f"/v1/sandboxes/{segment(sandbox_id)}"
+
+
+def named_path(collection: str, name: str) -> str:
+    if not isinstance(name, str) or not name:
+        raise ValueError(f"expected the name of one of the {collection}, not {name!r}")
+    return f"/v1/{collection}/{segment(name)}"
+
+
 class Transport:
-    def __init__(self, endpoint: Endpoint, retry_s: float, epoch: int | None = None) -> None:
+    """A direct one tries `node_url` first. Of the endpoint's URLs it starts with `first_url`."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        retry_s: float,
+        node_url: str | None = None,
+        *,
+        epoch: int | None = None,
+        first_url: str | None = None,
+    ) -> None:
         self.endpoint = endpoint
         self.retry_s = retry_s
-        self._routes = [(url, proxy_for(url)) for url in endpoint.urls]
-        self._current = 0
+        self._lay_routes(node_url, first_url)
         self.headers = {"Authorization": f"Bearer {endpoint.api_key}", "User-Agent": "libdsec"}
+        if endpoint.project:
+            self.headers["Dsec-Project"] = endpoint.project
         if epoch is not None:
             self.headers["Dsec-Epoch"] = str(epoch)
         self._json_headers = {**self.headers, "Content-Type": "application/json"}
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Proxies are a matter for the machine that unpickles it.
-        return Transport, (self.endpoint, self.retry_s)
+        return Transport, (self.endpoint, self.retry_s, self._node_url)
+
+    def _lay_routes(self, node_url: str | None, first_url: str | None) -> None:
+        urls = self.endpoint.urls
+        start = urls.index(first_url) if first_url in urls else 0
+        urls = urls[start:] + urls[:start]
+        if node_url and self.endpoint.direct:
+            own = node_url.rstrip("/")
+            urls = (own, *(url for url in urls if url != own))
+        self._node_url = node_url
+        # The index first: another thread may be reading both, and the list may get shorter.
+        self._current = 0
+        self._routes = [(url, proxy_for(url)) for url in urls]
+
+    def toward(self, node_url: str | None) -> "Transport":
+        """The transport for a sandbox on that node."""
+        if not self.endpoint.direct or node_url in (None, self._node_url):
+            return self
+        return Transport(self.endpoint, self.retry_s, node_url, first_url=self.route[0])
+
+    def plain(self) -> "Transport":
+        """One that is tied to no sandbox, node or epoch."""
+        return Transport(self.endpoint, self.retry_s, first_url=self.route[0])
+
+    @property
+    def follows_moves(self) -> bool:
+        return False
+
+    def locate(self, path: str) -> str:
+        """Where what was at `path` is now."""
+        return path
 
     @property
     def route(self) -> tuple[str, str | None]:
@@ -74,6 +126,10 @@ class Transport:
 
     def retry_for(self, request: Request) -> Retry:
         return Retry(self.retry_s, work_s=request.work_s, repeatable=request.repeatable)
+
+    async def before_retry(self, request: Request, error: DSecError, retry: Retry) -> None:
+        """Returns when `request` is worth sending again, or raises `error`."""
+        await retry.pause(error)
 
     async def call(self, request: Request, retry: Retry | None = None) -> Json:
         return await self.fetch(request, read_json, retry)
@@ -91,22 +147,27 @@ class Transport:
                 async with self.attempt(request) as response:
                     return await read(response)
             except DSecError as error:
-                await retry.pause(error)
+                await self.before_retry(request, error, retry)
 
     @contextlib.asynccontextmanager
     async def attempt(self, request: Request) -> AsyncIterator[aiohttp.ClientResponse]:
         """One try. Also translates the failures of reading the answer inside the block."""
-        index = self._current
-        base, proxy = self._routes[index]
+        base, proxy = self.route
         body = request.body
         is_json = isinstance(body, dict)
+        headers = self._json_headers if is_json else self.headers
+        if request.node:
+            headers = {**headers, "Dsec-Node": request.node}
+        pool = current_pool()
         try:
-            with current_pool() as session:
+            with pool as session, contextlib.ExitStack() as stack:
+                if len(self._routes) > 1 and proxy is None:
+                    stack.enter_context(pool.liveness.watching(session, base))
                 async with session.request(
                     request.method,
                     URL(base + request.path + _query_string(request.query), encoded=True),
                     data=_encode_json(body).encode() if is_json else body,
-                    headers=self._json_headers if is_json else self.headers,
+                    headers=headers,
                     timeout=_timeout(request.work_s + GRACE_S),
                     proxy=proxy,
                     allow_redirects=False,
@@ -117,14 +178,14 @@ class Transport:
         except (aiohttp.ClientError, asyncio.TimeoutError, ConnectionError) as cause:
             if isinstance(body, Upload) and body.failure:
                 raise body.failure from None
-            raise self._fail_over(index, _connection_error(base, request, cause)) from cause
+            raise self._fail_over(base, _connection_error(base, request, cause)) from cause
         except PlatformError as error:
-            self._fail_over(index, error)
+            self._fail_over(base, error)
             raise
 
-    def _fail_over(self, failed: int, error: PlatformError) -> PlatformError:
-        if error.code in ("unreachable", "timeout") and self._current == failed:
-            self._current = (failed + 1) % len(self._routes)
+    def _fail_over(self, failed: str, error: PlatformError) -> PlatformError:
+        if is_outage(error) or error.code == "timeout":
+            self.pass_over(failed)
         return error
 
 

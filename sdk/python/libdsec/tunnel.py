@@ -8,9 +8,8 @@ import socket
 import ssl
 from urllib.parse import unquote, urlsplit
 
-from .errors import DSecError, PlatformError, bad_answer, error_from
-from .retry import Retry
-from .transport import Transport
+from .errors import DSecError, PlatformError, bad_answer, error_from, is_outage
+from .transport import Request, Transport
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -22,12 +21,14 @@ _PIECE = 1 << 18
 
 
 async def open_tunnel(transport: Transport, path: str) -> Streams:
-    retry = Retry(transport.retry_s)
+    request = Request("GET", path)
+    retry = transport.retry_for(request)
     while True:
+        request.path = transport.locate(path)
         try:
-            return await _attempt(transport, path)
+            return await _attempt(transport, request.path)
         except DSecError as error:
-            await retry.pause(error)
+            await transport.before_retry(request, error, retry)
 
 
 async def join(one: Streams, other: Streams) -> None:
@@ -65,6 +66,10 @@ async def _attempt(transport: Transport, path: str) -> Streams:
             await asyncio.wait_for(_expect_switch(reader, base), _ANSWER_S)
             on_failure.pop_all()
             return reader, writer
+    except PlatformError as error:
+        if is_outage(error):
+            transport.pass_over(base)
+        raise
     except ssl.SSLCertVerificationError as cause:
         raise PlatformError("tls_failed", f"cannot trust {base}: {cause}") from cause
     except (OSError, EOFError, asyncio.TimeoutError) as cause:

@@ -51,8 +51,7 @@ Result<> make_namespaces(Container& container) {
   DSEC_SYS(unshare(network | CLONE_NEWIPC | CLONE_NEWUTS), "unshare");
   DSEC_SYS(sethostname(protocol::kHostName.data(), protocol::kHostName.size()), "set host name");
   DSEC_SYS(setsid(), "start a session");
-  // Seccomp cannot see the flags of clone3, so this is what forbids further user namespaces.
-  return write_setting(AT_FDCWD, "/proc/sys/user/max_user_namespaces", "0");
+  return {};
 }
 
 Result<> mount_stage(Container&) {
@@ -62,6 +61,14 @@ Result<> mount_stage(Container&) {
   DSEC_CHECK(mount_new("proc", "proc", "/stage/proc", kInert));
   return mount_new("devpts", "devpts", "/stage/dev/pts", MS_NOSUID | MS_NOEXEC,
                    "newinstance,ptmxmode=0666,mode=0620,gid=5,max=256");
+}
+
+// Through its own /proc. In a shared one, every namespace's entry for a setting is on one hash
+// chain, which each lookup would walk.
+Result<> write_settings(Container& container) {
+  // Seccomp cannot see the flags of clone3, so this is what forbids further user namespaces.
+  DSEC_CHECK(write_setting(AT_FDCWD, "/stage/proc/sys/user/max_user_namespaces", "0"));
+  return container.shares_network ? ok() : start_loopback("/stage/proc");
 }
 
 // Files that only the host's root can read, such as kcore and kpagecgroup, need no mask: they
@@ -86,8 +93,8 @@ Result<> bound_commands(Container&) { return bound_capabilities(kRootCapabilitie
 constexpr Step kBlankSetup[] = {
     {"take root's file owner", own_files_as_root},
     {"make namespaces", make_namespaces},
-    {"start loopback", [](Container& it) { return it.shares_network ? ok() : start_loopback(); }},
     {"mount /dev, /sys and /proc", mount_stage},
+    {"write settings, and start loopback", write_settings},
     {"mask /proc", mask_proc},
     {"leave the template", leave_template},
     {"bound capabilities", bound_commands},

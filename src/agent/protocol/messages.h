@@ -139,8 +139,9 @@ struct Start {
   bool keep_output = false;
   uint16_t rows = 0;  // Zero: no terminal.
   uint16_t columns = 0;
-  uint64_t token = 0;  // A repeat of it gets the same process.
-  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns, token)
+  uint64_t token = 0;     // A repeat of it gets the same process.
+  uint32_t least_id = 0;  // So that a sandbox that has moved gives no id twice.
+  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns, token, least_id)
 };
 
 struct ProcessState {

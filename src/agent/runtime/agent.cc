@@ -232,6 +232,7 @@ class Agent {
     }
     DSEC_CHECK(spent_.check_unused(request.token));
     DSEC_CHECK(check_room());
+    last_process_id_ = std::max(last_process_id_ + 1, request.least_id) - 1;
     DSEC_TRY(process, Background::start(last_process_id_ + 1, request, workload_, sink_, spent_));
     spent_.add(request.token);
     peer->send(protocol::Processes{{process->state()}});

@@ -31,14 +31,14 @@ Result<> make_skeleton(const std::string& root) {
   return {};
 }
 
-Result<> start_loopback() {
+Result<> start_loopback(std::string_view proc) {
   DSEC_TRY(handle, own_fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
   ifreq request{};
   std::memcpy(request.ifr_name, "lo", 3);
   request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
   DSEC_SYS(ioctl(handle.get(), SIOCSIFFLAGS, &request), "bring up lo");
-  DSEC_CHECK(write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ping_group_range", "0 65535"));
-  return write_setting(AT_FDCWD, "/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+  DSEC_CHECK(write_setting(AT_FDCWD, cat(proc, "/sys/net/ipv4/ping_group_range"), "0 65535"));
+  return write_setting(AT_FDCWD, cat(proc, "/sys/net/ipv4/ip_unprivileged_port_start"), "0");
 }
 
 Result<Fd> cover_file(const std::string& target, const std::string& name, std::string_view text) {

@@ -10,7 +10,7 @@ namespace dsec::agent {
 Result<> make_skeleton(const std::string& root);
 
 // Brings up the loopback, and lets any user ping and take any port.
-Result<> start_loopback();
+Result<> start_loopback(std::string_view proc = "/proc");
 
 // Makes the file `name`, and shows it read-only at `target`.
 Result<Fd> cover_file(const std::string& target, const std::string& name, std::string_view text);

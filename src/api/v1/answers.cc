@@ -69,6 +69,25 @@ const network::Wishes& wishes(const SandboxView& sandbox) {
   return sandbox.record.description.network;
 }
 
+Value recovery_of(const Recovery& recovery) {
+  if (recovery.moves == 0) {
+    return nullptr;
+  }
+  json::array differences;
+  for (const Difference& difference : recovery.differences) {
+    differences.push_back(json::object{{"index", difference.index},
+                                       {"step", text_or_null(difference.step)},
+                                       {"what", text(difference.what)}});
+  }
+  return json::object{{"moves", recovery.moves},
+                      {"from_id", text(recovery.from_id)},
+                      {"from_node", text(recovery.from_node)},
+                      {"checkpoint_index", recovery.checkpoint_index},
+                      {"steps_rerun", recovery.steps_rerun},
+                      {"differences", std::move(differences)},
+                      {"not_restored", list_of(recovery.not_restored)}};
+}
+
 const Member<SandboxView> kSandbox[] = {
     {"id", "string", DSEC_GET(text(it.record.id))},
     {"state", "string", DSEC_GET(text(dsec::name_of(it.record.state)))},
@@ -82,8 +101,11 @@ const Member<SandboxView> kSandbox[] = {
     {"layers", "array", DSEC_GET(list_of(shape(it).layers))},
     {"image_digest", "string", DSEC_GET(text(it.record.description.image_digest))},
     {"layer_digests", "array", DSEC_GET(list_of(it.record.description.layer_digests))},
-    {"node", "string", DSEC_GET(text(it.node))},
-    {"job", "string?", DSEC_GET(text_or_null(it.record.job))},
+    {"node", "string", DSEC_GET(text(it.node.name))},
+    {"node_url", "string?", DSEC_GET(it.node.is_in_cluster ? text(it.node.url) : Value())},
+    {"project", "string",
+     DSEC_GET(text(auth::shown_project(auth::split_job(it.record.job).project)))},
+    {"job", "string?", DSEC_GET(text_or_null(auth::split_job(it.record.job).name))},
     {"key", "string?", DSEC_GET(text_or_null(it.record.key))},
     {"labels", "object", DSEC_GET(pairs_of(it.record.description.labels))},
     {"created_at", "string", DSEC_GET(timestamp(it.record.description.created_at_ms))},
@@ -110,6 +132,8 @@ const Member<SandboxView> kSandbox[] = {
     {"network_mbps", "number", DSEC_GET(thousandths(wishes(it).kilobits_per_second))},
     {"network_connections_per_s", "integer", DSEC_GET(wishes(it).connections_per_second)},
     {"qos", "string", DSEC_GET(it.record.description.qos == Qos::batch ? "batch" : "latency")},
+    {"durable", "boolean", DSEC_GET(it.record.description.durable)},
+    {"recovery", "object?", DSEC_GET(recovery_of(it.record.description.recovery))},
 };
 
 const Member<Finished> kResult[] = {
@@ -149,7 +173,8 @@ const Member<protocol::ProcessState> kProcess[] = {
 };
 
 const Member<Image> kImage[] = {
-    {"name", "string", DSEC_GET(text(it.name))},
+    {"name", "string", DSEC_GET(text(auth::split_image(it.name).name))},
+    {"project", "string", DSEC_GET(text(auth::shown_project(auth::split_image(it.name).project)))},
     {"kind", "string",
      DSEC_GET(it.loose             ? "layer"
               : image::is_disk(it) ? "disk"
@@ -199,7 +224,7 @@ Value model_of(const JobView& job) {
 }
 
 const Member<JobView> kJob[] = {
-    {"job", "string", DSEC_GET(text(it.name))},
+    {"job", "string", DSEC_GET(text(auth::split_job(it.name).name))},
     {"running", "integer", DSEC_GET(it.running)},
     {"paused", "integer", DSEC_GET(it.paused)},
     {"lease", "object?", lease_of},
@@ -235,7 +260,7 @@ Value error_of(const RolloutRecord& rollout) {
 
 const Member<RolloutRecord> kRollout[] = {
     {"key", "string", DSEC_GET(text(it.key))},
-    {"job", "string", DSEC_GET(text(it.job))},
+    {"job", "string", DSEC_GET(text(auth::split_job(it.job).name))},
     {"state", "string", state_of},
     {"sandbox", "string?", DSEC_GET(text_or_null(it.status.sandbox_id))},
     {"worker", "string?", DSEC_GET(text_or_null(it.status.worker_id))},
@@ -368,7 +393,7 @@ json::object to_json(const RolloutRecord& rollout) { return render(kRollout, rol
 json::object to_json(const Checkpoint& checkpoint) { return render(kCheckpoint, checkpoint); }
 
 json::object view(const Node& node, const Record& record) {
-  return to_json(SandboxView{record, node.options().name});
+  return to_json(SandboxView{record, node.options()});
 }
 
 json::object error_event(const Error& error) {
@@ -382,8 +407,9 @@ json::object answer_schemas() {
   return {
       {"Error", holder_of("error", describe(kError))},
       {"Sandbox", describe(kSandbox)},
-      {"Sandboxes", with_property(list_schema("sandboxes", "Sandbox"), "next_cursor",
-                                  json::array{"string", "null"})},
+      {"Sandboxes", with_properties(list_schema("sandboxes", "Sandbox"),
+                                    {{"next_cursor", json::array{"string", "null"}},
+                                     {"unreachable_nodes", "array"}})},
       {"Result", describe(kResult)},
       {"Verified", with_properties(describe(kResult), {{"dropped", "array"},
                                                        {"dropped_truncated", "boolean"},
@@ -428,15 +454,16 @@ json::object answer_schemas() {
       {"Memo", with_properties(object_with({}, {}), {{"value", json::array{"string", "null"}},
                                                      {"index", json::array{"integer", "null"}},
                                                      {"replayed", "boolean"}})},
-      {"Job", describe(kJob)},
+      {"Job", with_property(describe(kJob), "unreachable_nodes", "array")},
       {"JobChange",
        with_properties(object_with({}, {}), {{"job", "string"},
                                              {"sandboxes", "integer"},
                                              {"changed", "integer"},
                                              {"reclaimed_bytes", json::array{"integer", "null"}}})},
       {"Rollout", describe(kRollout)},
-      {"Rollouts", with_properties(list_schema("rollouts", "Rollout"),
-                                   {{"next_cursor", "string"}, {"pending", "integer"}})},
+      {"Rollouts", with_properties(list_schema("rollouts", "Rollout"), {{"next_cursor", "string"},
+                                                                        {"pending", "integer"},
+                                                                        {"lost_nodes", "array"}})},
       {"Images", with_property(list_schema("images", "Image"), "damaged_records", "array")},
   };
 }

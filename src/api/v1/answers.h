@@ -7,7 +7,7 @@ namespace dsec::api::v1 {
 
 struct SandboxView {
   const Record& record;
-  const std::string& node;
+  const NodeOptions& node;
 };
 
 struct JobView {

@@ -80,14 +80,15 @@ struct AuditPageQuery {
   }
 };
 
-// Nothing for a sandbox that has just been forgotten.
-Task<Result<json::object>> audit_by_id(Node& node, const std::string& id) {
-  const auto sandbox = co_await node.sandboxes().find(id);
-  if (!sandbox && sandbox.error().code == Code::not_found) {
+// Nothing for a sandbox that has a successor, or has just been forgotten.
+Task<Result<json::object>> audit_in_job(Call& call, const Record& record) {
+  DSEC_CO_TRY(is_superseded, co_await call.has_successor(record));
+  const auto sandbox = co_await call.node.sandboxes().find(record.id);
+  if (is_superseded || (!sandbox && sandbox.error().code == Code::not_found)) {
     co_return json::object();
   }
   DSEC_CO_CHECK(sandbox);
-  co_return co_await audit_of(node, *sandbox);
+  co_return co_await audit_of(call.node, *sandbox);
 }
 
 Task<Result<>> audit_job(Call& call) {
@@ -110,7 +111,7 @@ Task<Result<>> audit_job(Call& call) {
   for (size_t findings = 0; done < wanted && findings < kMostFindings;) {
     std::vector<Result<json::object>> batch(std::min(kAtOnce, wanted - done));
     const std::function<Task<>(size_t)> fetch = [&](size_t number) -> Task<> {
-      batch[number] = co_await audit_by_id(call.node, records[done + number].id);
+      batch[number] = co_await audit_in_job(call, records[done + number]);
     };
     co_await in_lanes(batch.size(), kAtOnce, fetch);
     for (Result<json::object>& one : batch) {

@@ -4,7 +4,9 @@
 
 #include "api/v1/audit_routes.h"
 #include "api/v1/device_names.h"
+#include "cluster/settings.h"
 #include "image/bounds.h"
+#include "network/recording_store.h"
 #include "node/audit/audits.h"
 
 namespace dsec::api::v1 {
@@ -38,7 +40,25 @@ Result<BackendKind> choose_backend(const CreateBody& body) {
   return kind;
 }
 
+std::string_view obstacle_to_durability(const Call& call, const CreateBody& body) {
+  if (call.cluster == nullptr) {
+    return "this server is in no cluster";
+  }
+  if (body.key.empty()) {
+    return "it has no key, by which to go on";
+  }
+  return body.network.private_network.empty() ? "" : "its private network would not move with it";
+}
+
 }  // namespace
+
+Result<> check_node_labels(const Call& call, const std::vector<std::string>& labels) {
+  if (call.cluster == nullptr && !std::ranges::includes(call.settings->labels, labels)) {
+    return fail(Code::invalid_request,
+                "this node lacks some of \"node_labels\"; see cluster.labels in its config");
+  }
+  return {};
+}
 
 Form CreateBody::form() {
   Form all = {
@@ -70,6 +90,11 @@ Form CreateBody::form() {
       {"job", &job, "For acting on many at once.", kName},
       {"labels", &labels, "Up to 64, for finding it.", {0, 16 * kKiB}},
       {"key", &key, "Get or create: one sandbox for each job and key.", kName},
+      {.name = "durable",
+       .target = &durable,
+       .help = "Ship its log to the store, to outlive its node. With auto, only where that can be.",
+       .one_of = "wanted auto"},
+      node_labels_field(node_labels),
   };
   std::ranges::move(network.form(limits), std::back_inserter(all));
   std::ranges::move(audit_fields(audit_rules), std::back_inserter(all));
@@ -80,7 +105,7 @@ uint64_t in_thousandths(double number) {
   return static_cast<uint64_t>(std::ceil(number * 1000 - 1e-6));
 }
 
-Result<CreateRequest> translate(const CreateBody& body) {
+Result<CreateRequest> translate(const Call& call, const CreateBody& body) {
   const Defaults& limits = body.limits;
   if (body.memory_request_mb > limits.memory_limit_mb) {
     return fail(Code::invalid_request, "\"memory_request_mb\" must be at most memory_limit_mb, ",
@@ -111,8 +136,24 @@ Result<CreateRequest> translate(const CreateBody& body) {
       .paused_ttl_ms = in_thousandths(limits.ttl_paused_stop),
   };
   DSEC_TRY(wishes, translate(body.network, limits));
+  DSEC_CHECK(wishes.recording.empty() ? ok() : network::check_recording_name(wishes.recording));
+  DSEC_TRY(recording, auth::scope_recording(call.caller.project, wishes.recording));
+  wishes.recording = recording;
   description.network = std::move(wishes);
-  return CreateRequest{std::move(description), body.job, body.key, from_seconds(body.wait_s)};
+  description.node_labels = as_entries(body.node_labels);
+  DSEC_CHECK(check_node_labels(call, description.node_labels));
+  const std::string_view obstacle = obstacle_to_durability(call, body);
+  description.durable = !body.durable.word.empty() && obstacle.empty();
+  if (body.durable.word == "wanted" && !description.durable) {
+    description.warnings.push_back(cat("it is not durable: ", obstacle));
+  }
+  return CreateRequest{.description = std::move(description),
+                       .job = call.job(body.job),
+                       .key = body.key,
+                       .wait = from_seconds(body.wait_s),
+                       .secret = call.secret(),
+                       .may_queue = !call.errand || call.errand->may_queue,
+                       .only_resumes = call.errand && call.errand->order.only_resumes};
 }
 
 }  // namespace dsec::api::v1

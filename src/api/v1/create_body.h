@@ -25,11 +25,16 @@ struct CreateBody {
   std::string job;
   std::map<std::string, std::string> labels;
   std::string key;
+  Switch durable;
+  std::map<std::string, std::string> node_labels;
 
   Form form();
 };
 
-Result<CreateRequest> translate(const CreateBody& body);
+Result<CreateRequest> translate(const Call& call, const CreateBody& body);
+
+// One machine has only its own. A cluster's placement has seen to it.
+Result<> check_node_labels(const Call& call, const std::vector<std::string>& labels);
 
 // Rounded up, so that no small limit becomes none.
 uint64_t in_thousandths(double number);

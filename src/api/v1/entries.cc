@@ -61,7 +61,7 @@ std::string create_body(const Creation& creation) {
               {"workdir", text(shape.workdir)},
               {"init_user", text(shape.user)},
               {"qos", description.qos == Qos::batch ? "batch" : "latency"},
-              {"job", text(creation.job)},
+              {"job", text(auth::split_job(creation.job).name)},
               {"canaries", list_of(shape.audit_rules.canaries)},
               {"protected", list_of(shape.audit_rules.protect)},
               {"editable", list_of(shape.audit_rules.editable)},
@@ -241,7 +241,8 @@ json::object result_of(const trajectory::Entry& entry, std::string_view bytes) {
       const Description made = decoded<Creation>(entry.intent.request).description;
       return {{"image_digest", text(made.image_digest)},
               {"layer_digests", list_of(made.layer_digests)},
-              {"forked_from", unless(made.forked_from.empty(), text(made.forked_from))}};
+              {"forked_from", unless(made.forked_from.empty(), text(made.forked_from))},
+              {"moved_from", unless(made.recovery.moves == 0, text(made.recovery.from_id))}};
     }
     case Kind::command:
       return to_json(Stepped<protocol::Finished>{decoded<protocol::Finished>(bytes), entry.index});

@@ -42,6 +42,7 @@ struct CodeBody {
   Switch gpu;
   std::string gpu_device;
   std::map<std::string, bool> network_rules;
+  std::map<std::string, std::string> node_labels;
 
   Form with(Form more) {
     Form form = {
@@ -70,6 +71,7 @@ struct CodeBody {
          .one_of = "exclusive shared"},
         {"gpu_device", &gpu_device, "A CDI device's name. Default: any.", kName},
         rules_field(network_rules),
+        node_labels_field(node_labels),
     };
     std::ranges::move(more, std::back_inserter(form));
     return form;
@@ -173,6 +175,7 @@ Task<Result<FnCallRequest>> read_request(Call& call) {
   Body body;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
+  DSEC_CO_CHECK(check_node_labels(call, as_entries(body.node_labels)));
   co_return body.translate(call.node.fncalls().policy());
 }
 
@@ -184,7 +187,25 @@ Task<Result<FnCallResults>> perform(Call& call) {
   request.network.connections_per_second =
       static_cast<uint32_t>(defaults.network_connections_per_s);
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
-  co_return co_await call.node.fncalls().run(std::move(request), abandoned);
+  request.project = call.caller.project;
+  DSEC_CO_TRY(results, co_await call.node.fncalls().run(std::move(request), abandoned));
+  Use use{.fncalls = 1, .cpu_us = results.compilation ? results.compilation->finished.cpu_us : 0};
+  for (const CallResult& run : results.runs) {
+    use.cpu_us += run.finished.cpu_us;
+  }
+  call.node.accounts().add(call.job(""), use);
+  co_return std::move(results);
+}
+
+template <class Body>
+Result<cluster::Order> order_in(std::string_view text) {
+  Body body;
+  DSEC_CHECK(fill_from_json(body.form(), text));
+  cluster::Demand demand{.kind = cluster::Demand::Kind::fncall,
+                         .needs_gpu = !body.gpu.word.empty(),
+                         .labels = as_entries(body.node_labels),
+                         .images = {hash64(body.image)}};
+  return cluster::Order{.demand = std::move(demand), .wait_ms = in_millis(body.wait_s)};
 }
 
 json::object render(CallResult result, std::string_view stage) {
@@ -234,6 +255,13 @@ constexpr Route kRoutes[] = {
 };
 
 }  // namespace
+
+Result<cluster::Order> order_of_fncall(const Call&, std::string_view body) {
+  return order_in<CallBody>(body);
+}
+Result<cluster::Order> order_of_batch(const Call&, std::string_view body) {
+  return order_in<BatchBody>(body);
+}
 
 std::span<const Route> fncall_routes() { return kRoutes; }
 

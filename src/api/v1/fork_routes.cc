@@ -48,6 +48,10 @@ Task<Result<>> fork(Call& call) {
   json::object answer;
   json::array& forks = answer["sandboxes"].emplace_array();
   for (const std::string& id : forked.value.ids) {
+    if (!id.ends_with(id_suffix_of(call.node.options().name))) {
+      co_return fail(Code::sandbox_lost,
+                     "the forks of that step stayed on the node that this sandbox has moved from");
+    }
     DSEC_CO_TRY(fork, co_await call.node.sandboxes().find(id));
     forks.push_back(view(call.node, fork->record));
   }

@@ -28,7 +28,8 @@ struct SubmissionBody : ProgramBody {
   bool has_verify = false;
 
   Inner inner(CreateBody& body) {
-    return {&present, std::make_shared<Form>(without(body.form(), {"job", "key", "wait_s"}))};
+    return {&present,
+            std::make_shared<Form>(without(body.form(), {"job", "key", "wait_s", "durable"}))};
   }
 
   Form form() {
@@ -53,7 +54,7 @@ struct SubmissionBody : ProgramBody {
   }
 };
 
-Result<Submission> translate(SubmissionBody& body) {
+Result<Submission> translate(const Call& call, SubmissionBody& body) {
   constexpr size_t kMostFiles = 1000;
   if (body.key.ends_with("/worker")) {
     return fail(Code::invalid_request, R"("key" must not end in "/worker", as workers' keys do)");
@@ -62,8 +63,8 @@ Result<Submission> translate(SubmissionBody& body) {
     return fail(Code::too_large, "\"files\" may have ", kMostFiles,
                 " entries; put more in a layer");
   }
-  DSEC_TRY(sandbox, v1::translate(body.sandbox));
-  DSEC_TRY(worker, v1::translate(body.worker));
+  DSEC_TRY(sandbox, v1::translate(call, body.sandbox));
+  DSEC_TRY(worker, v1::translate(call, body.worker));
   if (has_own_secrets(sandbox.description.network) || has_own_secrets(worker.description.network)) {
     return fail(Code::invalid_request, "a hosted rollout is stored, so it takes only secrets from ",
                 "the server's config, by name");
@@ -95,7 +96,7 @@ Task<Result<>> submit(Call& call) {
   body.sandbox.limits = body.worker.limits = call.node.options().defaults;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  DSEC_CO_TRY(submission, translate(body));
+  DSEC_CO_TRY(submission, translate(call, body));
   DSEC_CO_CHECK(co_await call.node.networks().check(submission.sandbox.network));
   DSEC_CO_CHECK(co_await call.node.networks().check(submission.worker.network));
   DSEC_CO_TRY(submitted, co_await call.node.hosting().submit(job, body.key, submission));
@@ -115,7 +116,7 @@ struct CollectQuery {
 
   Form form() {
     return {
-        {"cursor", &cursor, "The last page's next_cursor.", kName},
+        {"cursor", &cursor, "The last page's next_cursor.", {1, 60 * kKiB}},
         {"limit", &limit, "The page's length, at most.", {1, 1000}},
         {"wait_s", &wait_s, "How long to wait for one to finish.", {0, 300}},
     };
@@ -154,6 +155,30 @@ constexpr Route kRoutes[] = {
 };
 
 }  // namespace
+
+Result<cluster::Order> order_of_submission(const Call& call, std::string_view body) {
+  DSEC_TRY(job, job_of(call));
+  SubmissionBody fields;
+  fields.sandbox.limits = fields.worker.limits = call.node.options().defaults;
+  DSEC_CHECK(fill_from_json(fields.form(), body));
+  DSEC_TRY(submission, translate(call, fields));
+  cluster::Order order = cluster::order_for(submission.sandbox, job, fields.key, {});
+  const cluster::Demand worker = cluster::order_for(submission.worker, job, "", {}).demand;
+  cluster::Demand& demand = order.demand;
+  order.hash = key_hash(job, fields.key, submission.sandbox.network.private_network);
+  demand.kind = cluster::Demand::Kind::hosted;
+  demand.needs_vm = demand.needs_vm || worker.needs_vm;
+  demand.request_bytes += worker.request_bytes;
+  std::ranges::set_union(std::exchange(demand.labels, {}), worker.labels,
+                         std::back_inserter(demand.labels));
+  return order;
+}
+
+Result<Duration> wait_of_collect(const Call& call) {
+  CollectQuery query;
+  DSEC_CHECK(call.read_query(query.form()));
+  return from_seconds(query.wait_s);
+}
 
 std::span<const Route> hosted_routes() { return kRoutes; }
 

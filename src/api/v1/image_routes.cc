@@ -19,9 +19,12 @@ Task<Result<>> list(Call& call) {
   json::object answer;
   json::array& images = answer["images"].emplace_array();
   for (const ImagePtr& image : all.images) {
-    images.push_back(to_json(*image));
+    if (auth::is_within(call.caller.project, auth::split_image(image->name).project)) {
+      images.push_back(to_json(*image));
+    }
   }
-  answer["damaged_records"] = list_of(all.damaged_records);
+  answer["damaged_records"] =
+      call.caller.project.empty() ? list_of(all.damaged_records) : json::array();
   co_return co_await call.answer(200, std::move(answer));
 }
 
@@ -64,20 +67,30 @@ json::object imported(const ImagePtr& image) {
   return line;
 }
 
+Result<> put_in_project(const Call& call, ImportRequest& request) {
+  DSEC_CHECK(image::check_name(request.name));
+  DSEC_TRY(name, auth::scope_image(call.caller.project, request.name));
+  request.name = name;
+  return {};
+}
+
 template <class Body>
 Task<Result<>> import_source(Call& call) {
   Body body;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  if (is_local_source(body.request.source) && !call.exchange.from_loopback()) {
-    co_return fail(Code::forbidden, "only a client on the server's machine may import from its ",
+  if (is_local_source(body.request.source) &&
+      !(call.exchange.from_loopback() && call.caller.is_operator())) {
+    co_return fail(Code::forbidden,
+                   "only an admin of project \"root\" on the server's machine may import from its ",
                    "files; upload an archive, or push the image to a registry");
   }
+  DSEC_CO_CHECK(put_in_project(call, body.request));
   co_return co_await follow(call, call.node.images().start_import(body.request), imported);
 }
 
-Task<Result<>> import_upload(Call& call, const ImportRequest& request) {
-  DSEC_CO_CHECK(image::check_name(request.name));
+Task<Result<>> import_upload(Call& call, ImportRequest& request) {
+  DSEC_CO_CHECK(put_in_project(call, request));
   DSEC_CO_CHECK(image::parse_place(request.at.empty() ? "/" : request.at));
   Images& images = call.node.images();
   DSEC_CO_TRY(file, images.make_spool());
@@ -116,7 +129,7 @@ Task<Result<>> export_image(Call& call) {
   NameQuery query;
   DSEC_CO_CHECK(call.read_query(query.form()));
   Images& images = call.node.images();
-  DSEC_CO_TRY(image, co_await images.find(query.name));
+  DSEC_CO_TRY(image, co_await images.find(query.name, call.caller.project));
   DSEC_CO_TRY(job, images.start_export(image));
   const ScopeExit stop_if_unwatched([&] { job->stop.request_stop(); });
   while (!co_await job->ended.wait(after(1s))) {
@@ -159,14 +172,22 @@ json::object details_of(const Inspection& inspection) {
 Task<Result<>> inspect(Call& call) {
   NameQuery query;
   DSEC_CO_CHECK(call.read_query(query.form()));
-  DSEC_CO_TRY(found, co_await call.node.images().inspect(query.name, call.node.stacks().cache()));
+  DSEC_CO_TRY(image, co_await call.node.images().find(query.name, call.caller.project));
+  DSEC_CO_TRY(found, co_await call.node.images().inspect(image, call.node.stacks().cache()));
   co_return co_await call.answer(200, details_of(found));
 }
 
 Task<Result<>> remove(Call& call) {
   NameQuery query;
   DSEC_CO_CHECK(call.read_query(query.form()));
-  DSEC_CO_CHECK(co_await call.node.images().remove(query.name));
+  DSEC_CO_TRY(name, auth::scope_image(call.caller.project, query.name));
+  const auto removed = co_await call.node.images().remove(name);
+  if (!removed && removed.error().code == Code::image_not_found && !call.caller.project.empty()) {
+    co_return fail(Code::image_not_found, "project ", quote(call.caller.project), " has no image ",
+                   quote(query.name),
+                   " of its own; one from a project above can be removed only there");
+  }
+  DSEC_CO_CHECK(removed);
   co_return co_await call.answer_empty();
 }
 

@@ -25,7 +25,7 @@ Task<Result<>> resume_sandbox(Call& call) {
 }
 
 json::object change_answer(const std::string& job, const JobChange& change) {
-  return {{"job", text(job)},
+  return {{"job", text(auth::split_job(job).name)},
           {"sandboxes", change.sandboxes},
           {"changed", change.changed},
           {"reclaimed_bytes",
@@ -64,6 +64,7 @@ Task<Result<>> describe_job(Call& call) {
 Task<Result<>> remove_job(Call& call) {
   DSEC_CO_TRY(job, job_of(call));
   DSEC_CO_CHECK(co_await call.node.jobs().remove(job, StopReason::deleted));
+  co_await call.node.quotas().until_known(call.caller.project);
   co_return co_await call.answer_empty();
 }
 
@@ -93,7 +94,9 @@ Task<Result<>> set_lease(Call& call) {
   DSEC_CO_CHECK(co_await call.read_body(form));
   Lease lease{in_thousandths(body.ttl_s), in_thousandths(body.remove_after_s)};
   lease.trainer = call.node.jobs().settings(job).lease.trainer;
-  if (body.new_trainer) {
+  if (call.errand && call.errand->trainer != 0) {
+    lease.trainer = std::max(lease.trainer, call.errand->trainer);
+  } else if (body.new_trainer) {
     // From the clock, since a lease that was released leaves nothing to count on from.
     lease.trainer = std::max(lease.trainer + 1, static_cast<uint64_t>(unix_millis()));
   }
@@ -195,14 +198,18 @@ constexpr Route kRoutes[] = {
 
 }  // namespace
 
-Result<std::string> job_of(const Call& call) {
-  const std::string& job = call.parameters[0];
+Result<> check_job_name(std::string_view job) {
   if (static_cast<double>(job.size()) > kName.most || !is_utf8(job) ||
       job.find('\0') != std::string::npos) {
     return fail(Code::invalid_request, "a job's name is text of at most ", kName.most,
                 " bytes, not ", quote(job));
   }
-  return job;
+  return {};
+}
+
+Result<std::string> job_of(const Call& call) {
+  DSEC_CHECK(check_job_name(call.parameters[0]));
+  return call.job(call.parameters[0]);
 }
 
 std::span<const Route> job_routes() { return kRoutes; }

@@ -130,7 +130,7 @@ json::value recording_of(const network::Wishes& wishes) {
     return nullptr;
   }
   return json::object{
-      {"name", wishes.recording},
+      {"name", auth::shown_recording(wishes.recording)},
       {"hosts", json::array(wishes.recorded_hosts.begin(), wishes.recorded_hosts.end())},
       {"mode", wishes.replay_only ? "replay" : "record"}};
 }

@@ -38,8 +38,12 @@ Task<Result<>> list_recordings(Call& call) {
   json::object answer;
   json::array& list = answer["recordings"].emplace_array();
   for (const network::RecordingSummary& recording : recordings) {
+    const std::string_view name = auth::shown_recording(recording.name);
+    if (auth::scope_recording(call.caller.project, name) != recording.name) {
+      continue;
+    }
     json::object& entry = list.emplace_back(nullptr).emplace_object();
-    entry["name"] = recording.name;
+    entry["name"] = name;
     entry["responses"] = recording.responses;
     entry["size_bytes"] = recording.size_bytes;
   }
@@ -47,7 +51,8 @@ Task<Result<>> list_recordings(Call& call) {
 }
 
 Task<Result<>> remove_recording(Call& call) {
-  DSEC_CO_CHECK(co_await call.node.networks().remove_recording(call.parameters.at(0)));
+  DSEC_CO_TRY(name, auth::scope_recording(call.caller.project, call.parameters.at(0)));
+  DSEC_CO_CHECK(co_await call.node.networks().remove_recording(name));
   co_return co_await call.answer_empty();
 }
 

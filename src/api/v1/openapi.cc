@@ -3,6 +3,7 @@
 #include <boost/json/value.hpp>
 #include <cctype>
 
+#include "api/v1/admin_schemas.h"
 #include "api/v1/answers.h"
 #include "api/v1/audit_routes.h"
 #include "api/v1/routes.h"
@@ -89,7 +90,7 @@ json::object make_document() {
   }
   json::object components;
   json::object& schemas = components["schemas"].emplace_object() = answer_schemas();
-  for (const json::object& more : {audit_schemas(), usage_schemas()}) {
+  for (const json::object& more : {audit_schemas(), usage_schemas(), admin_schemas()}) {
     schemas.insert(more.begin(), more.end());
   }
   components["securitySchemes"].emplace_object()["key"] = {{"type", "http"}, {"scheme", "bearer"}};

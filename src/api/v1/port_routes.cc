@@ -21,7 +21,7 @@ Task<Result<>> pass_http(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   const http::ProxyRoute route{cat("/v1/sandboxes/", sandbox->record.id, "/ports/", port, "/http"),
                                http::target_after(call.exchange.request().target, kOwnSegments),
-                               port, call.node.options().api_key};
+                               port, std::string(call.api_key)};
   DSEC_CO_TRY(service, co_await call.node.ports().connect(sandbox, port));
   co_return co_await http::proxy_request(call.exchange, route, *service);
 }

@@ -24,15 +24,19 @@ std::span<const Route> job_routes();
 std::span<const Route> hosted_routes();
 std::span<const Route> fncall_routes();
 std::span<const Route> audit_routes();
+std::span<const Route> project_routes();
+std::span<const Route> key_routes();
+std::span<const Route> node_routes();
 
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
     for (const auto group :
-         {command_routes(), fncall_routes(), sandbox_routes(), process_routes(), file_routes(),
-          trajectory_routes(), fork_routes(), device_routes(), port_routes(), job_routes(),
-          hosted_routes(), image_routes(), store_routes(), audit_routes(), verify_routes(),
-          network_routes(), usage_routes()}) {
+         {command_routes(), fncall_routes(),     sandbox_routes(), process_routes(),
+          file_routes(),    trajectory_routes(), fork_routes(),    device_routes(),
+          port_routes(),    job_routes(),        hosted_routes(),  image_routes(),
+          store_routes(),   audit_routes(),      verify_routes(),  network_routes(),
+          usage_routes(),   project_routes(),    key_routes(),     node_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;
@@ -49,8 +53,21 @@ inline Field step_field(std::string& step) {
   return {"step", &step, "Makes the request safe to send again.", kName};
 }
 
-// The job that the first parameter names.
+inline Field node_labels_field(std::map<std::string, std::string>& labels) {
+  return {"node_labels", &labels, "In a cluster, its node must have them all.", {0, 4 * kKiB}};
+}
+
+// A query or a path may hold any bytes.
+Result<> check_job_name(std::string_view name);
+// The job that the first parameter names, within the caller's project.
 Result<std::string> job_of(const Call& call);
+
+// What a cluster must know of a request before it has chosen its node.
+Result<cluster::Order> order_of_create(const Call& call, std::string_view body);
+Result<cluster::Order> order_of_fncall(const Call& call, std::string_view body);
+Result<cluster::Order> order_of_batch(const Call& call, std::string_view body);
+Result<cluster::Order> order_of_submission(const Call& call, std::string_view body);
+Result<Duration> wait_of_collect(const Call& call);
 
 // Sends a file's or a folder's content as the answer.
 PieceSink content_sink(Call& call, bool is_folder);

@@ -1,8 +1,10 @@
 // Creating, finding and deleting sandboxes.
 #include <boost/json/value.hpp>
 
+#include "api/spread/asking.h"
 #include "api/v1/answers.h"
 #include "api/v1/create_body.h"
+#include "node/durable/durables.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -11,7 +13,7 @@ Task<Result<>> create(Call& call) {
   CreateBody body{call.node.options().defaults};
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  DSEC_CO_TRY(request, translate(body));
+  DSEC_CO_TRY(request, translate(call, body));
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
   DSEC_CO_TRY(created, co_await call.node.sandboxes().create(request, abandoned));
   co_return co_await call.answer(created.existed ? 200 : 201,
@@ -67,6 +69,11 @@ Task<Result<>> list(Call& call) {
   ListQuery query;
   DSEC_CO_CHECK(call.read_query(query.form()));
   DSEC_CO_TRY(filter, translate(query));
+  filter.project = call.caller.project;
+  if (filter.job) {
+    DSEC_CO_CHECK(check_job_name(*filter.job));
+    filter.job = call.job(*filter.job);
+  }
   DSEC_CO_TRY(records, co_await call.node.sandboxes().list(filter));
   json::object page;
   page["next_cursor"] = nullptr;
@@ -87,9 +94,33 @@ Task<Result<>> describe(Call& call) {
   co_return co_await call.answer(200, view(call.node, sandbox->record));
 }
 
+// Its caller may never have heard of the sandbox that has taken its place.
+Task<Result<>> remove_successor(Call& call, SandboxPtr sandbox) {
+  const auto id = co_await call.cluster->mover().resume(sandbox->record);
+  if (!id) {
+    // If it cannot be resumed without its caller, it is live nowhere.
+    co_return traits(id.error().code).retryable ? Failure(id.error()) : ok();
+  }
+  http::Message message = message_with(call, {});
+  message.target = "/v1/sandboxes/" + *id;
+  const cluster::NodeId node = parse_number<cluster::NodeId>(id->substr(16), 16).value_or(0);
+  auto asking = ask_one(call, {.id = node}, message);
+  const NodeAnswer answer = co_await std::move(asking);
+  co_return answer.body.map([](const json::object&) {});
+}
+
 Task<Result<>> remove(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   DSEC_CO_CHECK(co_await call.node.sandboxes().stop(sandbox, StopReason::deleted));
+  if (sandbox->record.stop_reason == StopReason::moved && !sandbox->record.key.empty() &&
+      call.cluster != nullptr) {
+    DSEC_CO_CHECK(co_await remove_successor(call, sandbox));
+  }
+  if (call.cluster != nullptr && sandbox->record.description.durable &&
+      !sandbox->record.was_cut_off()) {
+    DSEC_CO_CHECK(co_await call.cluster->durables().ship(sandbox));
+  }
+  co_await call.node.quotas().until_known(auth::project_of(sandbox->record.job));
   co_return co_await call.answer_empty();
 }
 
@@ -129,6 +160,13 @@ constexpr Route kRoutes[] = {
 };
 
 }  // namespace
+
+Result<cluster::Order> order_of_create(const Call& call, std::string_view body) {
+  CreateBody fields{call.node.options().defaults};
+  DSEC_CHECK(fill_from_json(fields.form(), body));
+  DSEC_TRY(request, translate(call, fields));
+  return cluster::order_for(request.description, request.job, request.key, request.wait);
+}
 
 std::span<const Route> sandbox_routes() { return kRoutes; }
 

@@ -23,11 +23,14 @@ Task<Result<>> verify(Call& call) {
   VerifyBody body;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  const auto image = co_await call.node.images().find(body.name);
+  const auto image = co_await call.node.images().find(body.name, call.caller.project);
   if (!image && image.error().os_error != EBADMSG) {  // Damage is what it is asked to report.
     co_return Failure(image.error());
   }
-  co_return co_await follow(call, call.node.images().start_verify(body.name), verified);
+  const std::string_view owner =
+      image ? auth::split_image((*image)->name).project : call.caller.project;
+  DSEC_CO_TRY(name, auth::scope_image(owner, body.name));
+  co_return co_await follow(call, call.node.images().start_verify(name), verified);
 }
 
 struct WarmBody {
@@ -53,7 +56,7 @@ Task<Result<>> warm(Call& call) {
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
   Images& images = call.node.images();
-  DSEC_CO_TRY(image, co_await images.find(body.name));
+  DSEC_CO_TRY(image, co_await images.find(body.name, call.caller.project));
   auto started = images.start_warm(image, body.all, call.node.stacks().cache());
   co_return co_await follow(call, std::move(started), warmed);
 }

@@ -49,13 +49,17 @@ Task<Result<>> export_job(Call& call) {
   while (true) {
     DSEC_CO_TRY(records, co_await call.node.sandboxes().list(filter));
     for (const Record& record : records) {
+      filter.after_serial = record.serial;
+      DSEC_CO_TRY(is_superseded, co_await call.has_successor(record));
+      if (is_superseded) {
+        continue;
+      }
       const auto sandbox = co_await call.node.sandboxes().find(record.id);
       if (sandbox) {
         DSEC_CO_CHECK(co_await send_entries(call, *sandbox, 0));
       } else if (sandbox.error().code != Code::not_found) {
         co_return Failure(sandbox.error());
       }
-      filter.after_serial = record.serial;
     }
     if (records.size() < filter.limit) {
       co_return co_await call.exchange.finish();

@@ -52,7 +52,9 @@ json::object use_json(const SandboxUse& use) {
   json::object answer = footprint_json(use.footprint);
   answer["cpu_cores"] = thousandths(std::llround(use.cores * 1000));
   answer["commands"] = use.commands;
-  answer["job"] = use.job.empty() ? json::value() : text(use.job);
+  const auth::Scoped job = auth::split_job(use.job);
+  answer["job"] = job.name.empty() ? json::value() : text(job.name);
+  answer["project"] = auth::shown_project(job.project);
   return answer;
 }
 
@@ -67,6 +69,7 @@ json::object node_json(Node& node, const Total& total) {
   const MemoryGauge memory = load.backend.memory();
   json::object answer = total_json(total);
   answer.erase("job");
+  answer.erase("project");
   answer.insert({{"name", text(node.options().name)},
                  {"cores", std::thread::hardware_concurrency()},
                  {"capacity_bytes", memory.capacity_bytes},
@@ -99,8 +102,11 @@ Task<Result<>> node_usage(Call& call) {
   std::map<std::string_view, Total> by_job;
   std::vector<const SandboxUse*> listed;
   for (const SandboxUse& use : *count) {
+    if (!call.may_see(use.job)) {
+      continue;
+    }
     all.add(use);
-    if (query.job.empty() || use.job == query.job) {
+    if (query.job.empty() || use.job == call.job(query.job)) {
       by_job.try_emplace(use.job, Total{.use = {.job = use.job}}).first->second.add(use);
       listed.push_back(&use);
     }

@@ -41,6 +41,7 @@ Result<Script> load_script(Api& api, const ReplayOptions& options) {
 json::object describe_replica(const LogEntry& create, const std::string& key, double process_wait) {
   json::object body = create.request;
   body.erase("job");
+  body.erase("durable");
   body.erase("ttl_paused_stop");
   body["ttl_running_stop"] = std::max(kIdleSeconds, 2 * process_wait);
   body["labels"].emplace_object()["replay_of"] = create.sandbox;

@@ -98,9 +98,11 @@ Subject Audits::subject_of(const SandboxPtr& sandbox, bool make) {
   }
   if (const auto found = watches_.find(record.serial); found != watches_.end()) {
     subject.watch = found->second;
-  } else if (make) {
+  } else if (make || record.description.recovery.moves > 0) {
     subject.watch = watches_[record.serial] = std::make_shared<Watch>();
-    if (record.description.forked_from.empty()) {
+    // What its last node found after the last step was not shipped.
+    subject.watch->was_busy = record.description.recovery.moves > 0;
+    if (record.description.forked_from.empty() && record.description.recovery.moves == 0) {
       subject.watch->baseline = std::make_shared<const audit::Baseline>(
           audit::Baseline{.rules = record.description.shape.audit_rules});
     }
@@ -231,6 +233,7 @@ Task<> Audits::look_when_allowed(Subject subject) {
 }
 
 Task<> Audits::catch_up(SandboxPtr sandbox) {
+  subject_of(sandbox, false);  // One that has moved here may have no watch yet.
   const auto found = watches_.find(sandbox->record.serial);
   if (found == watches_.end()) {
     co_return;

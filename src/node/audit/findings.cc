@@ -79,6 +79,9 @@ void Findings::report(const SandboxPtr& sandbox, audit::FindingKind kind, std::s
 }
 
 void Findings::report(const SandboxPtr& sandbox, audit::Sighting sighting) {
+  if (sandbox->record.serial == 0) {
+    return;  // Its steps are being run again after a move, and their findings came with it.
+  }
   const trajectory::Secrets secrets{api_key_, sandbox->secret};
   secrets.hide(sighting.detail);
   sighting.detail = to_utf8(std::string_view(sighting.detail).substr(0, kLongestDetail));

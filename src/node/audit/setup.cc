@@ -177,6 +177,10 @@ std::vector<std::string> Audits::gaps(const Sandbox& sandbox) const {
   if (record.stop_reason == StopReason::shutdown || record.stop_reason == StopReason::node_lost) {
     all.emplace_back("it ended while no server ran, so there was no last look at it");
   }
+  if (record.description.recovery.moves > 0) {
+    all.emplace_back(
+        "it has moved, and findings of its last step on the node before may be missing");
+  }
   if (const auto found = watches_.find(record.serial); found != watches_.end()) {
     for (const std::string& gap : {found->second->look_gap, found->second->canary_gap}) {
       if (!gap.empty()) {

@@ -119,7 +119,7 @@ Task<Result<FnCallResults>> FnCalls::run(FnCallRequest request, const Abandoned&
   order.python = !order.grant && can_run_warm(*language, request.env) ? language->run.front() : "";
   order.call.files = std::move(request.files);
   order.call.env = std::move(request.env);
-  DSEC_CO_TRY(images, co_await images_.resolve(request.images, order.deadline));
+  DSEC_CO_TRY(images, co_await images_.resolve(request.images, order.deadline, request.project));
   for (const ImagePtr& image : images) {
     if (image::is_disk(*image)) {
       co_return fail(Code::invalid_request, "image ", quote(image->name),

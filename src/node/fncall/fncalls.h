@@ -30,6 +30,7 @@ struct FnCallRequest {
   GpuUse gpu = GpuUse::none;
   std::string gpu_device;  // Empty: any.
   network::Wishes network;
+  std::string project;
 };
 
 struct CallResult {
@@ -52,6 +53,8 @@ class FnCalls {
   Task<Result<FnCallResults>> run(FnCallRequest request, const Abandoned& abandoned);
 
   const FnCallPolicy& policy() const { return policy_; }
+  size_t gpus() const { return inventory_.gpus.size(); }
+  unsigned requests() const { return requests_; }
   Pools& pools() { return pools_; }
 
  private:

@@ -79,7 +79,7 @@ Driver::Driver(Parts parts, uint64_t max_sandboxes, std::string api_key)
       api_key_(std::move(api_key)),
       most_starting_(std::clamp<uint64_t>(max_sandboxes / 4, 1, 16)) {}
 
-Task<Result<>> Driver::check(const Submission& submission) {
+Task<Result<>> Driver::check(const Submission& submission, const std::string& job) {
   if (auto fits = parts_.admission.check_size(requested_bytes(submission)); !fits) {
     co_return fail_within(fits.error(), "the sandbox and the worker together");
   }
@@ -94,7 +94,8 @@ Task<Result<>> Driver::check(const Submission& submission) {
   for (const Shape* shape : shapes) {
     std::vector<std::string> references = shape->layers;
     references.insert(references.begin(), shape->image);
-    const auto images = co_await parts_.images.resolve(references, Clock::now());
+    const auto images =
+        co_await parts_.images.resolve(references, Clock::now(), auth::project_of(job));
     if (!images && !traits(images.error().code).platform_fault) {
       co_return Failure(images.error());
     }
@@ -144,6 +145,40 @@ Task<RolloutStatus> Driver::drive(RolloutPtr rollout) {
   co_return status;
 }
 
+// For the pair at once, or halves of pairs could use it up.
+Task<Result<Accounts::Credit>> Driver::wait_for_quota(RolloutPtr rollout) {
+  const RolloutRecord& record = rollout->record;
+  Line& line = lines_[auth::project_of(record.job)];
+  const Gate::Obstacle other = [&] { return line.is_asking ? "another waits for quota" : ""; };
+  const Abandoned cancelled = [&] { return rollout->cancelled; };
+  if (const auto passed = co_await line.gate.pass(other, kNever, cancelled); !passed) {
+    co_return job_deleted();
+  }
+  line.is_asking = true;
+  const ScopeExit make_way([&] {
+    line.is_asking = false;
+    line.gate.poke();
+  });
+  const auto load = [&] { return table_.submission(record.serial); };
+  DSEC_CO_TRY(submission, co_await parts_.store.run(load));
+  std::vector<Record> pair(
+      2, {.job = record.job, .key = record.key, .description = submission.sandbox});
+  pair[1] = {.job = record.job, .key = record.key + "/worker", .description = submission.worker};
+  while (!rollout->cancelled) {
+    auto credit = co_await parts_.sandboxes.accounts().prepay(pair);
+    if (credit || !traits(credit.error().code).retryable) {
+      co_return credit;
+    }
+    // The last server may have made the first of them.
+    const auto is_first = [&](const SandboxPtr& live) { return live->record.key == record.key; };
+    if (std::ranges::any_of(parts_.sandboxes.members_of(record.job), is_first)) {
+      co_return Accounts::Credit();
+    }
+    co_await sleep_for(250ms);
+  }
+  co_return job_deleted();
+}
+
 Task<Result<>> Driver::wait_for_turn(RolloutPtr rollout) {
   const Gate::Obstacle crowd = [&] {
     return starting_ < most_starting_ ? "" : "others are starting";
@@ -167,6 +202,11 @@ Task<Result<>> Driver::wait_for_turn(RolloutPtr rollout) {
 Task<Result<Submission>> Driver::set_up(RolloutPtr rollout) {
   RolloutRecord& record = rollout->record;
   const bool is_new = record.status.worker_id.empty();
+  Accounts::Credit credit;
+  if (is_new && !auth::project_of(record.job).empty()) {
+    DSEC_CO_TRY(paid, co_await wait_for_quota(rollout));
+    credit = paid;
+  }
   if (is_new) {
     DSEC_CO_CHECK(co_await wait_for_turn(rollout));
   }

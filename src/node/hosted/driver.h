@@ -32,12 +32,13 @@ class Driver {
   void serve_with(OpenGateway open_gateway) { open_gateway_ = std::move(open_gateway); }
 
   // Fails only for a name that is wrong, or a pair that can never fit.
-  Task<Result<>> check(const Submission& submission);
+  Task<Result<>> check(const Submission& submission, const std::string& job);
 
   // Ends with its sandboxes stopped.
   Task<RolloutStatus> drive(RolloutPtr rollout);
 
  private:
+  Task<Result<Accounts::Credit>> wait_for_quota(RolloutPtr rollout);
   Task<Result<>> wait_for_turn(RolloutPtr rollout);
   Task<Result<Submission>> set_up(RolloutPtr rollout);
   Task<Result<SandboxPtr>> create(RolloutPtr rollout, const Description& description,
@@ -57,6 +58,12 @@ class Driver {
   // With memory requests, even a few halves could fill it.
   bool reserving_ = false;
   Gate turn_to_reserve_;
+  // By project. Only the first in each line asks for quota.
+  struct Line {
+    bool is_asking = false;
+    Gate gate;
+  };
+  std::map<std::string, Line> lines_;
   Workers listeners_{"dsec-gateway", 1};
 };
 

@@ -37,6 +37,15 @@ void Hosting::serve_with(Driver::OpenGateway open_gateway) {
   driver_.serve_with(std::move(open_gateway));
 }
 
+void Hosting::abandon_all() {
+  for (const auto& [job, members] : pending_) {
+    for (const RolloutPtr& rollout : members) {
+      rollout->cancelled = true;
+      rollout->is_abandoned = true;
+    }
+  }
+}
+
 void Hosting::begin(const RolloutPtr& rollout) {
   pending_[rollout->record.job].insert(rollout);
   ++pending_count_;
@@ -54,7 +63,7 @@ Task<Result<Submitted>> Hosting::submit(const std::string& job, const std::strin
       co_return fail(Code::no_capacity, pending_count_,
                      " hosted rollouts are pending (admission.max_queued); try again");
     }
-    DSEC_CO_CHECK(co_await driver_.check(submission));
+    DSEC_CO_CHECK(co_await driver_.check(submission, job));
     const auto insert = [&]() -> Result<std::optional<RolloutRecord>> {
       DSEC_TRY(rival, look_up());
       DSEC_CHECK(rival ? ok() : table_.insert(record, bytes));
@@ -77,6 +86,11 @@ Task<Result<Submitted>> Hosting::submit(const std::string& job, const std::strin
 Task<> Hosting::see_through(RolloutPtr rollout) {
   RolloutRecord record = rollout->record;
   record.status = co_await driver_.drive(rollout);
+  if (rollout->is_abandoned) {
+    record.status.failed = true;
+    record.status.error = {Code::sandbox_lost, "its node was lost; submit it again, with a new key",
+                           Executed::unknown};
+  }
   // On the store's thread, so that the times rise in the order in which readers can see them.
   const auto write = [&] {
     record.finished_at_us = last_finished_at_us_ =
@@ -116,7 +130,8 @@ Task<Result<RolloutRecord>> Hosting::find(const std::string& job, const std::str
   const auto look_up = [&] { return table_.find(job, key); };
   DSEC_CO_TRY(record, co_await parts_.store.run(look_up));
   if (!record) {
-    co_return fail(Code::not_found, "job ", quote(job), " has no hosted rollout ", quote(key));
+    co_return fail(Code::not_found, "job ", quote(auth::split_job(job).name),
+                   " has no hosted rollout ", quote(key));
   }
   co_return std::move(*record);
 }

@@ -29,6 +29,10 @@ class Hosting {
   Task<Result<Collected>> collect(const std::string& job, int64_t cursor, size_t limit,
                                   Deadline deadline, const Abandoned& abandoned);
 
+  // For a node that was lost. Those that have not started never will.
+  void abandon_all();
+  uint64_t pending() const { return pending_count_; }
+
   // Tells of a platform fault that the program has been given.
   Task<> report(RolloutPtr rollout, Error fault);
 

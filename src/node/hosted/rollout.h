@@ -63,6 +63,7 @@ struct Rollout {
   SandboxPtr worker;
   std::string worker_key;
   bool cancelled = false;
+  bool is_abandoned = false;  // With its node, by the cluster.
   Disturbance disturbance;
   std::vector<LateAnswer> late_answers;
 };

@@ -1,5 +1,7 @@
 #include "node/hosted/rollout_table.h"
 
+#include "node/key_index.h"
+
 namespace dsec {
 namespace {
 
@@ -9,9 +11,9 @@ Failure damaged() { return fail(Code::internal, "the state database holds a dama
 
 Result<> RolloutTable::insert(RolloutRecord& record, std::string_view submission) {
   return database_.transact([&]() -> Result<> {
-    DSEC_CHECK(
-        database_.run("INSERT INTO hosted (job, key, fingerprint, status) VALUES (?, ?, ?, x'')",
-                      {record.job, record.key, record.fingerprint}));
+    DSEC_CHECK(database_.run(
+        "INSERT INTO hosted (job, key, fingerprint, status, key_hash) VALUES (?, ?, ?, x'', ?)",
+        {record.job, record.key, record.fingerprint, sql(key_hash(record.job, record.key))}));
     record.serial = database_.last_row_id();
     return database_.run("INSERT INTO submissions VALUES (?, ?)",
                          {record.serial, Blob{submission}});

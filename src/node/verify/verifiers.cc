@@ -108,7 +108,7 @@ Task<Result<std::vector<ImagePtr>>> Verifiers::find_base(SandboxPtr agent,
     // The sandbox holds its layers, even if their name has gone.
     co_return std::vector<ImagePtr>(1, std::make_shared<const Image>(agent->stack->image));
   }
-  co_return co_await parts_.images.resolve(names, deadline);
+  co_return co_await parts_.images.resolve(names, deadline, auth::project_of(agent->record.job));
 }
 
 Task<Result<Verifiers::Roots>> Verifiers::find_roots(SandboxPtr agent, const VerifyRequest& request,
@@ -121,7 +121,8 @@ Task<Result<Verifiers::Roots>> Verifiers::find_roots(SandboxPtr agent, const Ver
   DSEC_CO_TRY(images, co_await find_base(agent, request, deadline));
   const std::vector<ImagePtr> base_images = images;
   if (!request.layers.empty()) {
-    DSEC_CO_TRY(hidden, co_await parts_.images.resolve(request.layers, deadline));
+    DSEC_CO_TRY(hidden, co_await parts_.images.resolve(request.layers, deadline,
+                                                       auth::project_of(agent->record.job)));
     images.insert(images.end(), hidden.begin(), hidden.end());
   }
   for (const ImagePtr& image : images) {

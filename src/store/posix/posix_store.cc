@@ -64,6 +64,9 @@ class PosixStore final : public ObjectStore {
   Result<> put_file(const std::string& key, int file, const UploadProgress& progress) override;
   Result<bool> put_new(const std::string& key, std::string_view bytes) override;
   Result<> remove(const std::string& key) override;
+  void remove_empty_folder(const std::string& folder) override {
+    rmdir(cat(root_, '/', folder).c_str());
+  }
   Result<> discard_unfinished(bool own) override;
 
  private:

@@ -1,0 +1,1 @@
+"""Ray workers drive rollouts, and are killed; see docs/deployment.md."""
