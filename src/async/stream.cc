@@ -1,5 +1,6 @@
 #include "async/stream.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
 #include <boost/asio/io_context.hpp>
@@ -62,6 +63,20 @@ Task<Result<>> Stream::wait_readable(Deadline deadline) {
 
 Task<Result<>> Stream::wait_writable(Deadline deadline) {
   return state_->wait(Descriptor::wait_write, deadline);
+}
+
+Task<Result<>> Stream::wait_connected(Deadline deadline) {
+  for (pollfd socket{fd(), POLLOUT, 0}; poll(&socket, 1, 0) <= 0;) {
+    DSEC_CO_CHECK(co_await wait_writable(deadline));
+  }
+  int reason = 0;
+  socklen_t size = sizeof reason;
+  getsockopt(fd(), SOL_SOCKET, SO_ERROR, &reason, &size);
+  if (reason != 0) {
+    errno = reason;
+    co_return fail_errno("connect");
+  }
+  co_return ok();
 }
 
 Task<Result<size_t>> Stream::read_some(std::span<char> buffer, Deadline deadline) {

@@ -27,8 +27,11 @@ class Stream {
   // Call it only after a read or an accept has given EAGAIN.
   Task<Result<>> wait_readable(Deadline deadline);
 
-  // Likewise, after a write has, or while a connection is being made.
+  // Likewise, after a write has.
   Task<Result<>> wait_writable(Deadline deadline);
+
+  // After a connect() that is in progress.
+  Task<Result<>> wait_connected(Deadline deadline);
 
   // Makes the waits in progress return early.
   void cancel();

@@ -56,16 +56,7 @@ Task<Result<Stream>> dial(const SocketAddress& address, Deadline deadline) {
     co_return fail_errno("connect");
   }
   Stream stream(std::move(made));
-  while (!is_ready(stream.fd(), POLLOUT)) {
-    DSEC_CO_CHECK(co_await stream.wait_writable(deadline));
-  }
-  int error = 0;
-  socklen_t size = sizeof error;
-  getsockopt(stream.fd(), SOL_SOCKET, SO_ERROR, &error, &size);
-  if (error != 0) {
-    errno = error;
-    co_return fail_errno("connect");
-  }
+  DSEC_CO_CHECK(co_await stream.wait_connected(deadline));
   co_return std::move(stream);
 }
 

@@ -1,6 +1,5 @@
 #include "node/ports.h"
 
-#include <poll.h>
 #include <sys/socket.h>
 
 #include "os/socket.h"
@@ -99,17 +98,7 @@ Task<Result<Fd>> Ports::dial_container(const Instance& instance, int family, uin
   DSEC_CO_TRY(made, co_await makers_.run(make));
   DSEC_CO_CHECK(begin_loopback_connection(made.get(), family, port));
   Stream stream(std::move(made));
-  const Deadline deadline = after(kAcceptPatience);
-  for (pollfd socket{stream.fd(), POLLOUT, 0}; poll(&socket, 1, 0) <= 0;) {
-    DSEC_CO_CHECK(co_await stream.wait_writable(deadline));
-  }
-  int reason = 0;
-  socklen_t size = sizeof reason;
-  getsockopt(stream.fd(), SOL_SOCKET, SO_ERROR, &reason, &size);
-  if (reason != 0) {
-    errno = reason;
-    co_return fail_errno("connect");
-  }
+  DSEC_CO_CHECK(co_await stream.wait_connected(after(kAcceptPatience)));
   co_return stream.release();
 }
 

@@ -111,13 +111,15 @@ RC_GTEST_PROP(Placer, ItFindsTheOneNodeThatFits, ()) {
   std::vector<Member> all = members(*rc::gen::inRange<NodeId>(1, 200));
   const auto fit = *rc::gen::inRange<NodeId>(0, all.size());
   for (Member& member : all) {
-    const int flaw = member.id == fit ? 0 : *rc::gen::inRange(1, 5);
+    const int flaw = member.id == fit ? 0 : *rc::gen::inRange(1, 6);
     member.profile.labels = {flaw == 1 ? "zone=b" : "zone=a"};
     member.profile.has_vms = flaw != 2;
+    member.profile.gpus = flaw == 5 ? 0 : 1;
     member.profile.max_sandboxes = flaw == 3 ? 0 : 100;
     member.scheduling = flaw == 4 ? Scheduling::cordoned : Scheduling::open;
   }
-  RC_ASSERT(placer_of(all).choose({.needs_vm = true, .labels = {"zone=a"}}, kNow) == fit);
+  RC_ASSERT(placer_of(all).choose({.needs_vm = true, .needs_gpu = true, .labels = {"zone=a"}},
+                                  kNow) == fit);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ import pytest
 from harness import wait_until
 from harness.cluster import Cluster, create_patiently, listed_nodes
 from harness.guest_kernel import cached_guest_kernel
+from libdsec import DSecWarning, SyncDSecClient
 
 UPLOAD = random.Random(1).randbytes(3 << 20)
 SETTINGS = {"history.max_file_mb": 1, "cluster.checkpoint_s": 0}
@@ -234,3 +235,9 @@ def test_a_microvm_is_rebuilt_from_its_image(start_cluster):
     new = create_patiently(a, **body)
     assert (new.created["node"], new.created["recovery"]["steps_rerun"]) == ("a", 1)
     assert new.output("cat /srv/lines") == "ran\n"
+
+
+def test_collect_warns_that_a_lost_nodes_rollouts_are_missing(scene):
+    a = scene.cluster.nodes[0]
+    with SyncDSecClient(a.url, a.api_key) as client, pytest.warns(DSecWarning, match=r"\(b\)"):
+        assert list(client.collect("any")) == []

@@ -197,7 +197,9 @@ PIDFD_GETFD, PTRACE_SEIZE = 438, 0x4206
 taken = [libc.syscall(PIDFD_GETFD, os.pidfd_open(1), number, 0) for number in range(32)]
 print(max(taken), libc.ptrace(PTRACE_SEIZE, 1, 0, 0), os.access("/proc/1/mem", os.R_OK))
 paths = [prefix + path for path in {sockets!r} for prefix in ("", "/proc/1/root")]
-print(any(os.path.exists(path) for path in paths))
+short = [path for path in paths if len(path) < 108]  # No longer one fits in an address.
+dialled = any(socket.socket(socket.AF_UNIX).connect_ex(path) == 0 for path in short)
+print(dialled or any(map(os.path.exists, paths)))
 """
     assert python(sandbox, program)["stdout"].split() == ["-1", "-1", "False", "False"]
 

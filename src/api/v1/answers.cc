@@ -1,7 +1,6 @@
 #include "api/v1/answers.h"
 
 #include <boost/json/value.hpp>
-#include <ctime>
 
 #include "api/v1/device_names.h"
 #include "api/v1/network_body.h"
@@ -284,11 +283,6 @@ json::object render(const Member<T> (&members)[Count], const T& subject) {
   return object;
 }
 
-json::object object_with(json::object properties, json::array required) {
-  return {
-      {"type", "object"}, {"properties", std::move(properties)}, {"required", std::move(required)}};
-}
-
 template <class T, size_t Count>
 json::object describe(const Member<T> (&members)[Count]) {
   json::object properties;
@@ -310,70 +304,11 @@ json::object describe(const Member<T> (&members)[Count]) {
       required.emplace_back(member.name);
     }
   }
-  return object_with(std::move(properties), std::move(required));
-}
-
-json::object holder_of(std::string_view name, json::object schema) {
-  json::object properties;
-  properties[name] = std::move(schema);
-  json::array required;
-  required.emplace_back(name);
-  return object_with(std::move(properties), std::move(required));
-}
-
-json::object list_schema(std::string_view name, std::string_view element) {
-  json::object schema{{"type", "array"}};
-  schema["items"].emplace_object()["$ref"] = cat("#/components/schemas/", element);
-  return holder_of(name, std::move(schema));
-}
-
-json::object with_property(json::object schema, std::string_view name, Value type) {
-  schema["properties"].as_object()[name].emplace_object()["type"] = std::move(type);
-  return schema;
-}
-
-json::object with_properties(json::object schema, const json::object& types) {
-  for (const auto& [name, type] : types) {
-    schema = with_property(std::move(schema), name, type);
-  }
-  return schema;
+  return {
+      {"type", "object"}, {"properties", std::move(properties)}, {"required", std::move(required)}};
 }
 
 }  // namespace
-
-Value text(std::string_view bytes) {
-  return is_utf8(bytes) ? json::string(bytes) : json::string(to_utf8(bytes));
-}
-
-// Boost writes 2.0 as 2E0, which is right and ugly.
-Value thousandths(uint64_t count) {
-  return count % 1000 == 0 ? Value(count / 1000) : Value(static_cast<double>(count) / 1000);
-}
-
-Value timestamp(int64_t unix_ms) {
-  const time_t seconds = unix_ms / 1000;
-  tm parts{};
-  char date[32];
-  std::strftime(date, sizeof date, "%Y-%m-%dT%H:%M:%S", gmtime_r(&seconds, &parts));
-  return text(cat(date, ".", cat(1000 + unix_ms % 1000).substr(1), "Z"));
-}
-
-Value list_of(const std::vector<std::string>& texts) {
-  json::array list;
-  for (const std::string& element : texts) {
-    list.push_back(text(element));
-  }
-  return list;
-}
-
-Value pairs_of(const std::vector<std::string>& entries) {
-  json::object pairs;
-  for (const std::string_view entry : entries) {
-    const size_t equals = entry.find('=');
-    pairs[entry.substr(0, equals)] = text(entry.substr(equals + 1));
-  }
-  return pairs;
-}
 
 json::object to_json(const Error& error) {
   json::object wrapper;
@@ -402,69 +337,13 @@ json::object error_event(const Error& error) {
   return line;
 }
 
-json::object answer_schemas() {
-  const json::object carried{{"carried", "string"}, {"replayed", "boolean"}};
+json::object member_schemas() {
   return {
-      {"Error", holder_of("error", describe(kError))},
-      {"Sandbox", describe(kSandbox)},
-      {"Sandboxes", with_properties(list_schema("sandboxes", "Sandbox"),
-                                    {{"next_cursor", json::array{"string", "null"}},
-                                     {"unreachable_nodes", "array"}})},
-      {"Result", describe(kResult)},
-      {"Verified", with_properties(describe(kResult), {{"dropped", "array"},
-                                                       {"dropped_truncated", "boolean"},
-                                                       {"collected", "object"},
-                                                       {"collected_base64", "object"},
-                                                       {"uncollected", "object"},
-                                                       {"base_digest", "string"}})},
-      {"FnCallResult", with_properties(describe(kResult), {{"stage", "string"},
-                                                           {"peak_memory_bytes", "integer"},
-                                                           {"queue_ms", "integer"},
-                                                           {"gpu_device", "string"},
-                                                           {"compile", "object"}})},
-      {"FnCallBatch", with_properties(list_schema("results", "FnCallResult"),
-                                      {{"stage", "string"}, {"compile", "object"}})},
-      {"Process", with_property(describe(kProcess), "replayed", "boolean")},
-      {"Processes", list_schema("processes", "Process")},
-      {"Image", describe(kImage)},
-      {"ImageDetails", with_properties(describe(kImage), {{"env", "array"},
-                                                          {"workdir", "string"},
-                                                          {"user", "string"},
-                                                          {"earlier_digests", "array"},
-                                                          {"layers", "array"}})},
-      {"Store", with_properties(object_with({}, {}), {{"location", "string"},
-                                                      {"shared", "boolean"},
-                                                      {"node", "string"},
-                                                      {"mounted_layers", "integer"},
-                                                      {"cache", json::array{"object", "null"}}})},
-      {"Snapshot", describe(kSnapshot)},
-      {"Forks", with_properties(list_schema("sandboxes", "Sandbox"), carried)},
-      {"RolledBack", with_properties(describe(kSandbox), carried)},
-      {"ChangedSandbox", with_property(describe(kSandbox), "replayed", "boolean")},
-      {"Recording",
-       with_properties(object_with({}, {}),
-                       {{"name", "string"}, {"responses", "integer"}, {"size_bytes", "integer"}})},
-      {"Recordings", list_schema("recordings", "Recording")},
-      {"Checkpoint", with_properties(describe(kCheckpoint), carried)},
-      {"Checkpoints", list_schema("checkpoints", "Checkpoint")},
-      {"Console",
-       with_properties(object_with({}, {}),
-                       {{"output", "string"}, {"offset", "integer"}, {"next_offset", "integer"}})},
-      {"Epoch", with_property(object_with({}, {}), "epoch", "integer")},
-      {"Memo", with_properties(object_with({}, {}), {{"value", json::array{"string", "null"}},
-                                                     {"index", json::array{"integer", "null"}},
-                                                     {"replayed", "boolean"}})},
-      {"Job", with_property(describe(kJob), "unreachable_nodes", "array")},
-      {"JobChange",
-       with_properties(object_with({}, {}), {{"job", "string"},
-                                             {"sandboxes", "integer"},
-                                             {"changed", "integer"},
-                                             {"reclaimed_bytes", json::array{"integer", "null"}}})},
+      {"Error", describe(kError)},           {"Sandbox", describe(kSandbox)},
+      {"Result", describe(kResult)},         {"Process", describe(kProcess)},
+      {"Image", describe(kImage)},           {"Snapshot", describe(kSnapshot)},
+      {"Checkpoint", describe(kCheckpoint)}, {"Job", describe(kJob)},
       {"Rollout", describe(kRollout)},
-      {"Rollouts", with_properties(list_schema("rollouts", "Rollout"), {{"next_cursor", "string"},
-                                                                        {"pending", "integer"},
-                                                                        {"lost_nodes", "array"}})},
-      {"Images", with_property(list_schema("images", "Image"), "damaged_records", "array")},
   };
 }
 

@@ -1,7 +1,7 @@
 // The JSON of answers, and their schemas, from one description of each.
 #pragma once
 
-#include "api/form.h"
+#include "api/v1/json_values.h"
 
 namespace dsec::api::v1 {
 
@@ -30,18 +30,10 @@ json::object to_json(const Stepped<Snapshot>& snapshot);
 
 json::object view(const Node& node, const Record& record);
 
-// Text for JSON, whatever the bytes.
-json::value text(std::string_view bytes);
-json::value timestamp(int64_t unix_ms);
-json::value thousandths(uint64_t count);
-json::value list_of(const std::vector<std::string>& texts);
-// From NAME=VALUE.
-json::value pairs_of(const std::vector<std::string>& entries);
-
 // The last line of a stream that failed.
 json::object error_event(const Error& error);
 
-// By name, for the OpenAPI document.
-json::object answer_schemas();
+// Of what to_json() gives, by name.
+json::object member_schemas();
 
 }  // namespace dsec::api::v1

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "api/v1/admin_schemas.h"
+#include "api/v1/answer_schemas.h"
 #include "api/v1/answers.h"
 #include "api/v1/audit_routes.h"
 #include "api/v1/routes.h"
