@@ -87,7 +87,10 @@ int doctor(const ServeOptions& options) {
   checks.push_back(check_program("mmdebstrap", "building the base image"));
   checks.push_back(check_program("buildah", "\"dsec image build\""));
   checks.push_back(check_fuse(config->node.store.has_value()));
-  std::ranges::move(check_network(config->node.network), std::back_inserter(checks));
+  // It asks pip, npm and apt, which is slow, and of no use where no sandbox can run.
+  if (std::ranges::count(checks, Check::Verdict::failed, &Check::verdict) == 0) {
+    std::ranges::move(check_network(config->node.network), std::back_inserter(checks));
+  }
   checks.push_back(check_gpus(config->fncall.cdi_dirs));
   std::ranges::move(check_vm_support(config->node.state_directory, config->vm),
                     std::back_inserter(checks));
