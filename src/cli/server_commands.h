@@ -11,6 +11,7 @@ namespace dsec::cli {
 
 struct ServeOptions {
   std::optional<std::string> state_dir, listen, config, node, store, etcd, advertise;
+  std::optional<std::string> log_format, sandbox_fusion, sandbox_fusion_image;
 };
 
 int serve(const ServeOptions& options);
