@@ -38,6 +38,12 @@ endforeach()
 
 add_subdirectory(bench/simulator)
 
+# `dsec demo` looks for its files in ../share/dsec, as a package has them.
+set(share ${CMAKE_BINARY_DIR}/share/dsec/examples)
+file(MAKE_DIRECTORY ${share})
+file(RELATIVE_PATH demo ${share} ${PROJECT_SOURCE_DIR}/examples/demo)
+file(CREATE_LINK ${demo} ${share}/demo SYMBOLIC)
+
 # scripts/fuzz builds these with Clang. The target gives clang-tidy their flags.
 file(GLOB fuzzers tests/fuzz/*.cc)
 add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzers})

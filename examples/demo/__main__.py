@@ -14,6 +14,7 @@ from libdsec import DSecClient, DSecError
 from . import project
 from .audit import Logs, audit, read_logs
 from .failure import DemoError
+from .flags import parse_flags
 from .model import ModelPolicy
 from .preemption import run_trainer, wait_for_pause
 from .report import print_audit, print_rewards, print_timings
@@ -24,28 +25,6 @@ from .tasks import make_tasks
 from .trainer import LEASE_TTL_S, Plan
 
 _BUILD = Path(__file__).resolve().parents[2] / "build"
-
-
-def parse_flags() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m examples.demo", description=__doc__)
-    flag = parser.add_argument
-    flag("--rollouts", type=int, default=64, help="how many run at once (default 64)")
-    flag("--seed", type=int, default=0, help="of the script's guesses")
-    flag("--no-kill", action="store_true", help="leave the trainer alone")
-    flag("--model-url", help="an OpenAI-compatible endpoint; its key is $OPENAI_API_KEY")
-    flag("--model", default=os.environ.get("OPENAI_MODEL"), help="default: $OPENAI_MODEL")
-    flag("--running-server", action="store_true", help="use the server that `dsec env` names")
-    flag("--dsec", type=Path, default=_BUILD / "bin/dsec", help="the server's binary")
-    flag("--state-dir", type=Path, default=_BUILD / "demo-state", help="of the demo's own server")
-    flag("--base-source", default="builtin:base", help="what to import if `base` is missing")
-    flags = parser.parse_args()
-    if flags.rollouts < 1:
-        parser.error("--rollouts must be at least 1")
-    if flags.model_url and not flags.model_url.startswith(("http://", "https://")):
-        parser.error("--model-url must be a URL such as http://127.0.0.1:8000/v1")
-    if flags.model_url and not flags.model:
-        parser.error("--model-url needs --model, or $OPENAI_MODEL")
-    return flags
 
 
 def choose_policy(flags: argparse.Namespace) -> Policy:
@@ -103,14 +82,13 @@ async def train(plan: Plan, *, kill: bool) -> bool:
     return all(check.holds for check in checks) and not any(record.fault for record in records)
 
 
-def main() -> int:
-    flags = parse_flags()
+def main(flags: argparse.Namespace) -> int:
     end_as_on_ctrl_c()
     try:
         with contextlib.ExitStack() as stack:
             print(f"Project: {project.NAME} {project.VERSION}, by Thomas Kemmer", flush=True)
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            code = project.fetch(_BUILD / "demo-cache", Path(folder))
+            code = project.fetch(flags.cache_dir, Path(folder))
             if not flags.running_server:
                 stack.enter_context(own_server(flags.dsec, flags.state_dir))
             succeeded = asyncio.run(run(flags, code))
@@ -123,4 +101,5 @@ def main() -> int:
     return 0 if succeeded else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main(parse_flags("python -m examples.demo", _BUILD / "bin/dsec", _BUILD)))

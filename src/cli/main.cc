@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "cache/supervisor.h"
+#include "cli/completion/completion.h"
+#include "cli/demo_command.h"
 #include "cli/display.h"
 #include "cli/grammar.h"
 #include "network/gateway/process.h"
@@ -59,17 +61,29 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "dsec " DSEC_VERSION);
     app_.require_subcommand(0, 1);
+    const Parameter state_dir{"--state-dir", &arguments_.server.state_dir, "DIR",
+                              "The server's state directory (default /var/lib/dsec)"};
     for (const auto grammar :
          {sandbox_grammar, fncall_grammar, rollout_grammar, verify_grammar, task_grammar,
           audit_grammar, top_grammar, device_grammar, port_grammar, network_grammar, image_grammar,
-          node_grammar, project_grammar, key_grammar, server_grammar}) {
+          node_grammar, project_grammar, key_grammar, server_grammar, demo_grammar,
+          completion_grammar}) {
       for (Command& command : grammar(arguments_)) {
-        add_command(std::move(command));
+        if (command.action) {
+          command.parameters.insert(command.parameters.begin(), state_dir);
+        }
+        grammar_.push_back(std::move(command));
       }
+    }
+    for (const Command& command : grammar_) {
+      add_command(command);
     }
   }
 
   int run(std::vector<std::string> words) {
+    if (!words.empty() && (words[0] == "demo" || words[0] == kCompleteArgument)) {
+      return run_unparsed(words[0], std::span(words).subspan(1));
+    }
     const bool runs_program = !words.empty() && (words[0] == "run" || words[0] == "exec" ||
                                                  words[0] == "shell" || words[0] == "verify");
     // CLI11 never sees the program's own arguments, which it would take apart.
@@ -99,11 +113,11 @@ class CommandLine {
               : "put the command after \"--\": dsec run IMAGE -- COMMAND, dsec exec ID -- COMMAND");
       return kCouldNotRun;
     }
-    const Command& command = commands_[chosen()];
-    if (!command.action) {
+    if (chosen() == &app_ || !commands_.at(chosen())->action) {
       std::cerr << app_.help();
       return kBadUsage;
     }
+    const Command& command = *commands_.at(chosen());
     if (const char* misuse = command.misuse ? command.misuse() : nullptr) {
       notify_misuse(misuse);
       return kBadUsage;
@@ -116,6 +130,14 @@ class CommandLine {
   }
 
  private:
+  int run_unparsed(const std::string& name, std::span<const std::string> rest) const {
+    const Result<> done = name == "demo" ? become_demo(rest) : print_completions(grammar_, rest);
+    if (!done) {
+      notify(done.error().message);
+    }
+    return done ? 0 : kFailed;
+  }
+
   const CLI::App* chosen() const {
     const CLI::App* command = &app_;
     while (!command->get_subcommands().empty()) {
@@ -137,23 +159,20 @@ class CommandLine {
     notify(cat(what, "; see \"dsec ", chosen_name(), "--help\""));
   }
 
-  void add_command(Command command) {
+  void add_command(const Command& command) {
     const auto words = split(command.name, ' ');
     CLI::App* parent = words.size() == 1 ? &app_ : app_.get_subcommand(std::string(words.front()));
     CLI::App* app = parent->add_subcommand(std::string(words.back()), command.help);
-    if (command.action) {
-      add_parameter(app, {"--state-dir", &arguments_.server.state_dir, "DIR",
-                          "The server's state directory (default /var/lib/dsec)"});
-    }
     for (const Parameter& parameter : command.parameters) {
       add_parameter(app, parameter);
     }
-    commands_[app] = std::move(command);
+    commands_[app] = &command;
   }
 
   Arguments arguments_;
+  std::vector<Command> grammar_;
   CLI::App app_{"Sandboxes for reinforcement learning", "dsec"};
-  std::map<const CLI::App*, Command> commands_;
+  std::map<const CLI::App*, const Command*> commands_;
 };
 
 // Otherwise the first socket would take a closed stream's number, and get what was meant for it.
