@@ -23,6 +23,11 @@ Failure no_such_project(std::string_view name) {
               " not found; see \"dsec project ls\"");
 }
 
+Failure unknown_key() {
+  return fail(Code::unauthenticated,
+              "the API key is not this server's, or was revoked; \"dsec env\" prints its own");
+}
+
 }  // namespace
 
 void Directory::load() {
@@ -64,22 +69,34 @@ std::vector<const Key*> Directory::lineage(const std::string& id) const {
   return line;
 }
 
-Result<Caller> Directory::identify(std::string_view key, std::string_view project) {
+Result<Caller> Directory::holder_of(const std::string& key_id) {
   load();
   Caller caller;
-  if (!same_secret(key, own_key_)) {
-    const auto id = ids_by_hash_.find(sha256_hex(key));
-    if (id == ids_by_hash_.end() || lineage(id->second).empty()) {
-      return fail(Code::unauthenticated,
-                  "the API key is not this server's, or was revoked; \"dsec env\" prints its own");
+  if (!key_id.empty()) {
+    if (lineage(key_id).empty()) {
+      return unknown_key();
     }
-    caller.key = keys_.at(id->second);
+    caller.key = keys_.at(key_id);
   }
   if (has_expired(caller.key)) {
     return fail(Code::unauthenticated,
                 "the API key has expired; get another with \"dsec key create\"");
   }
   caller.project = caller.key.project;
+  return caller;
+}
+
+Result<Caller> Directory::identify(std::string_view key, std::string_view project) {
+  load();
+  std::string key_id;
+  if (!same_secret(key, own_key_)) {
+    const auto found = ids_by_hash_.find(sha256_hex(key));
+    if (found == ids_by_hash_.end()) {
+      return unknown_key();
+    }
+    key_id = found->second;
+  }
+  DSEC_TRY(caller, holder_of(key_id));
   if (!project.empty()) {
     DSEC_TRY(name, parse_project(project));
     if (!is_within(name, caller.key.project)) {

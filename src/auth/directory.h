@@ -29,6 +29,8 @@ class Directory {
 
   // `project` is as the caller wrote it, or empty for the key's own.
   Task<Result<Caller>> authenticate(std::string_view key, std::string_view project);
+  // For a token that was made for a key. An empty id is the server's own key's.
+  Result<Caller> holder_of(const std::string& key_id);
 
   // By name, the root included. Valid until the next suspension.
   const std::map<std::string, Project, std::less<>>& projects();

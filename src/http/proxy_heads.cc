@@ -127,7 +127,7 @@ std::string confine_cookie(std::string_view cookie, const ProxyRoute& route) {
   }
   // Browsers ignore a longer attribute, and would then choose the path themselves.
   const bool is_usable = path.starts_with('/') && path.size() > 1 && path.size() < 512;
-  return cat(confined, "; Path=", route.prefix, is_usable ? path : "");
+  return cat(confined, "; Path=", route.prefix, is_usable ? path : route.prefix.empty() ? "/" : "");
 }
 
 }  // namespace
@@ -217,11 +217,13 @@ Result<Head> head_for_caller(const MessageHead& answer, const ProxyRoute& route)
     return fail(Code::invalid_request, "the status ", answer.status, " is none of HTTP's");
   }
   // With a page's scripts and forms off, and an origin of its own, it can do nothing to the API's.
-  Head head{.status = answer.status,
-            .headers = {{std::string(kSourceHeader), "service"},
-                        {"Content-Security-Policy", "sandbox; default-src 'none'"},
-                        {"X-Content-Type-Options", "nosniff"},
-                        {"Vary", std::string(kKeyHeader)}}};
+  Head head{
+      .status = answer.status,
+      .headers = {{std::string(kSourceHeader), "service"}, {"Vary", std::string(kKeyHeader)}}};
+  if (!route.has_own_origin) {
+    head.headers.emplace_back("Content-Security-Policy", "sandbox; default-src 'none'");
+    head.headers.emplace_back("X-Content-Type-Options", "nosniff");
+  }
   const std::string_view connection = find_header(answer.headers, "Connection");
   for (const auto& [name, value] : answer.headers) {
     std::string line;

@@ -17,7 +17,8 @@ struct ProxyRoute {
       prefix;  // The path at which the caller finds the service's root. It ends in no slash.
   std::string target;  // The rest of the caller's, as it was sent. It starts with a slash.
   uint16_t port = 0;
-  std::string secret;  // No part of the head that has it is passed on.
+  std::string secret;           // No part of the head that has it is passed on.
+  bool has_own_origin = false;  // It is reached by a host name of its own, so its pages may run.
 };
 
 // What follows that many segments of a request's target.

@@ -34,7 +34,7 @@ class OutputStream {
         sandbox_(std::move(sandbox)),
         link_(std::move(link)),
         process_(request.process),
-        end_{.truncated = request.offset > 0} {}
+        end_{.truncated = request.offset > 0 || request.resumes} {}
 
   Task<Result<Item>> next(Deadline deadline);
 

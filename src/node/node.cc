@@ -29,6 +29,7 @@ Node::Node(NodeOptions options, Backend& backend, auth::Directory& directory,
       sandboxes_(options_.name, *store_, *journal_, backend, images_, stacks_, admission_,
                  *networks_, accounts_),
       pauses_(*store_, *journal_, backend, agents_),
+      expiry_(std::make_shared<Expiry>(pauses_, *store_, *journal_, backend)),
       load_(std::make_shared<LoadControl>(backend, pauses_, options_.load)),
       commands_(backend, agents_, steps_, disk_, *load_),
       verifiers_(std::make_shared<Verifiers>(
@@ -73,7 +74,7 @@ Result<std::unique_ptr<Node>> Node::open(const NodeOptions& options, Backend& ba
       std::ignore = images.collect(false, unseen);
     });
   }
-  spawn(expire(node->sandboxes_, *node->store_, *node->journal_, backend));
+  spawn(node->expiry_->watch());
   spawn(node->quotas_.keep_house());
   spawn(node->accounts_.keep_house());
   spawn(node->disk_.watch());

@@ -15,6 +15,7 @@ namespace dsec {
 class Audits;
 class Containers;
 struct DurableParts;
+class Expiry;
 class Findings;
 class FnCalls;
 struct LoadControl;
@@ -120,6 +121,7 @@ class Node {
   Steps& steps() { return steps_; }
   Trajectories& trajectories() { return trajectories_; }
   Pauses& pauses() { return pauses_; }
+  Expiry& expiry() { return *expiry_; }
   Devices& devices() { return devices_; }
   Ports& ports() { return *ports_; }
   Forks& forks() { return forks_; }
@@ -164,6 +166,7 @@ class Node {
   Steps steps_{*store_, *journal_,
                [this](SandboxPtr sandbox) { return pauses_.wake(std::move(sandbox)); }};
   DiskGuard disk_{gauge_, sandboxes_, agents_, options_.admission.disk_reserve_bytes};
+  std::shared_ptr<Expiry> expiry_;
   std::shared_ptr<LoadControl> load_;
   Commands commands_;
   Packer packer_{*image_store_, stacks_, pauses_, options_.admission.disk_reserve_bytes};

@@ -156,6 +156,10 @@ Task<Result<>> Pauses::set_state(SandboxPtr sandbox, State state, Cause cause) {
   const bool changes = std::exchange(record.state, state) != state;
   record.paused_at_ms = changes ? unix_millis() : record.paused_at_ms;
   record.paused_by = cause;
+  Lifetime& lifetime = record.description.lifetime;
+  if (changes && state == State::running && lifetime.is_over(unix_millis())) {
+    lifetime.start(unix_millis());
+  }
   const auto write = [&]() -> Result<> {
     DSEC_CHECK(store_.update(record));
     if (changes) {
@@ -173,6 +177,7 @@ Task<Result<>> Pauses::set_state(SandboxPtr sandbox, State state, Cause cause) {
   sandbox->record.state = state;
   sandbox->record.paused_at_ms = record.paused_at_ms;
   sandbox->record.paused_by = cause;
+  sandbox->record.description.lifetime = lifetime;
   backend_.park(*sandbox->instance, state == State::paused);
   co_return ok();
 }

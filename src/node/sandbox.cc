@@ -15,7 +15,7 @@ std::string_view name_of(StopReason reason) {
   constexpr std::string_view kNames[] = {
       "",          "deleted",    "idle_ttl",      "disk_limit",   "shutdown",           "crashed",
       "node_lost", "paused_ttl", "lease_expired", "guest_halted", "guest_unresponsive", "evicted",
-      "moved"};
+      "moved",     "lifetime"};
   return kNames[static_cast<size_t>(reason)];
 }
 

@@ -28,8 +28,9 @@ enum class StopReason : uint8_t {
   guest_unresponsive,
   evicted,
   moved,
+  lifetime,
 };
-constexpr StopReason kLastStopReason = StopReason::moved;
+constexpr StopReason kLastStopReason = StopReason::lifetime;
 // Who paused or resumed. A pause by one overrides that by a later one in this list.
 enum class Cause : uint8_t { caller, lease, model, work, pressure };
 
@@ -82,7 +83,21 @@ struct Recovery {
             next_process_id)
 };
 
-// What never changes after the create, but for the stack. Stored in wire form.
+// How long it may run, busy or not. Stored in wire form.
+struct Lifetime {
+  uint64_t length_ms = 0;  // Zero: for ever.
+  bool pauses = false;     // At the end, in place of a stop.
+  uint64_t ends_at_ms = 0;
+  DSEC_WIRE(length_ms, pauses, ends_at_ms)
+
+  void start(int64_t unix_ms) { ends_at_ms = length_ms == 0 ? 0 : unix_ms + length_ms; }
+  bool is_over(int64_t unix_ms) const {
+    return ends_at_ms != 0 && std::cmp_greater_equal(unix_ms, ends_at_ms);
+  }
+};
+
+// What never changes after the create, but for the stack, the network's rules and the times. Stored
+// in wire form.
 struct Description {
   Shape shape;
   std::string backend;
@@ -103,9 +118,10 @@ struct Description {
   std::vector<std::string> node_labels;
   bool durable = false;
   Recovery recovery;
+  Lifetime lifetime;
   DSEC_WIRE(shape, backend, image_digest, layer_digests, labels, warnings, qos, idle_ttl_ms,
             created_at_ms, stack, paused_ttl_ms, pinned, forked_from, emulated, lacks_agent,
-            network, node_labels, durable, recovery)
+            network, node_labels, durable, recovery, lifetime)
 };
 
 // A log's first entry.

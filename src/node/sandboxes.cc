@@ -196,6 +196,7 @@ Task<Result<>> Sandboxes::launch(SandboxPtr sandbox, Deadline deadline,
   }
   record.description.stack = sandbox->stack->id;
   record.description.created_at_ms = static_cast<uint64_t>(unix_millis());
+  record.description.lifetime.start(unix_millis());
   const auto connected = co_await networks_.set_up(sandbox);
   if (!connected) {
     discard(*sandbox);

@@ -119,7 +119,7 @@ Result<> receive_file(ByteSource& source, const std::string& path, std::optional
   }
   DSEC_CHECK(make_directories(AT_FDCWD, parent_of(target), 0755));
 
-  std::string draft = parent_of(target) + ".dsec-XXXXXX";
+  std::string draft = cat(parent_of(target), kDraftPrefix, "XXXXXX");
   const Fd file(mkostemp(draft.data(), O_CLOEXEC));
   if (!file) {
     return exists ? overwrite(source, target, mode) : fail_errno("write ", quote(path));

@@ -7,6 +7,9 @@
 
 namespace dsec::agent {
 
+// An upload has a name that starts so, until it is whole.
+constexpr std::string_view kDraftPrefix = ".dsec-";
+
 Result<> send_file(const std::string& path, ByteSink& sink);
 
 // The file appears whole or not at all, wherever the user may make a file beside it.

@@ -141,7 +141,10 @@ struct Start {
   uint16_t columns = 0;
   uint64_t token = 0;     // A repeat of it gets the same process.
   uint32_t least_id = 0;  // So that a sandbox that has moved gives no id twice.
-  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns, token, least_id)
+  bool no_input = false;
+  bool awaits_reader = false;  // For a while, nothing is dropped before its first Watch.
+  DSEC_WIRE(program, timeout_ms, keep_output, rows, columns, token, least_id, no_input,
+            awaits_reader)
 };
 
 struct ProcessState {
@@ -169,7 +172,8 @@ struct Watch {
   static constexpr Type kType = Type::watch;
   uint32_t process = 0;
   uint64_t offset = 0;
-  DSEC_WIRE(process, offset)
+  bool resumes = false;  // In place of an offset: from the first byte that no reader was sent.
+  DSEC_WIRE(process, offset, resumes)
 };
 
 struct Output {

@@ -11,6 +11,7 @@ namespace dsec::agent {
 namespace {
 
 constexpr size_t kInputBacklog = kMiB;
+constexpr Duration kReaderPatience = 30s;
 
 struct Ends {
   Fd in;
@@ -92,7 +93,11 @@ Result<std::unique_ptr<Background>> Background::start(uint32_t id, const protoco
   if (request.timeout_ms > 0) {
     process->deadline_ = WorkClock::after(std::chrono::milliseconds(request.timeout_ms));
   }
-  process->in_ = std::move(ours.in);
+  if (request.awaits_reader) {
+    process->awaited_until_ = WorkClock::after(kReaderPatience);
+  }
+  process->no_input_ = request.no_input && !terminal;
+  process->in_ = process->no_input_ ? Fd() : std::move(ours.in);
   process->out_ = std::move(ours.out);
   process->err_ = std::move(ours.err);
   return process;
@@ -100,10 +105,15 @@ Result<std::unique_ptr<Background>> Background::start(uint32_t id, const protoco
 
 void Background::handle(const protocol::Watch& request, const Peer& peer) {
   peer->send(protocol::Done{});
-  watchers_.push_back({peer, request.offset});
+  watchers_.push_back({peer, request.resumes ? delivered_ : request.offset});
+  awaited_until_ = kNever;
 }
 
 void Background::handle(const protocol::Input& request, const Peer& peer) {
+  if (no_input_ && !request.bytes.empty()) {
+    peer->send(protocol::Failed{Code::invalid_request, "this process was started without stdin"});
+    return;
+  }
   waiting_input_.push_back({request, peer, WorkClock::after(protocol::kInputPatience)});
 }
 
@@ -131,7 +141,7 @@ void Background::handle(const protocol::Kill&, const Peer& peer) {
 }
 
 bool Background::has_room() {
-  uint64_t slowest = keep_output_ ? delivered_ : UINT64_MAX;
+  uint64_t slowest = keep_output_ || is_awaited() ? delivered_ : UINT64_MAX;
   for (const Watcher& watcher : watchers_) {
     slowest = std::min(slowest, watcher.offset);
   }
@@ -152,7 +162,7 @@ void Background::wait_on(Poller& poller) {
   if (state_.running || !killers_.empty()) {
     child_.wait_on(poller);
   }
-  poller.wake_at(deadline_);
+  poller.wake_at(std::min(deadline_, awaited_until_));
 }
 
 size_t Background::read_from(Fd& stream, size_t most) {
@@ -170,6 +180,9 @@ void Background::advance(const Poller& poller) {
     if (poller.ready(*stream)) {
       read_from(*stream);
     }
+  }
+  if (WorkClock::now() >= awaited_until_) {
+    awaited_until_ = kNever;
   }
   if (WorkClock::now() >= deadline_ && !child_.exited()) {
     deadline_ = kNever;

@@ -20,7 +20,7 @@ class Background final : public Activity {
   const protocol::ProcessState& state() const { return state_; }
   uint64_t token() const { return token_; }
   Deadline ended_at() const { return ended_at_; }
-  bool watched() const { return !watchers_.empty(); }
+  bool watched() const { return !watchers_.empty() || is_awaited(); }
 
   // Each answers the peer, now or later.
   void handle(const protocol::Watch& request, const Peer& peer);
@@ -48,6 +48,7 @@ class Background final : public Activity {
 
   Background(Child child, Workload& workload, Sink& sink, SpentTokens& spent);
 
+  bool is_awaited() const { return awaited_until_ != kNever; }
   bool has_room();
   size_t read_from(Fd& stream, size_t most = 64 * kKiB);
   void feed_input();
@@ -63,9 +64,11 @@ class Background final : public Activity {
   std::optional<Error> failure_;  // The platform could not start it.
   bool terminal_ = false;
   bool keep_output_ = false;
+  bool no_input_ = false;
   bool timed_out_ = false;
   bool close_input_ = false;
   Deadline deadline_ = kNever;
+  Deadline awaited_until_ = kNever;
   Deadline ended_at_ = kNever;
   uint64_t oom_kills_before_;
   Fd in_;

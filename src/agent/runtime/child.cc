@@ -6,6 +6,7 @@
 
 #include <csignal>
 
+#include "agent/builtins/builtins.h"
 #include "agent/runtime/pipes.h"
 #include "os/process.h"
 
@@ -76,7 +77,8 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
   return become(launch.user, workload.surroundings().owns_kernel);
 }
 
-// This may run in the agent's own memory, so only a failure of the platform allocates.
+// This may run in the agent's own memory, so only a failure of the platform allocates. A built-in
+// program always has memory of its own.
 [[noreturn]] void run_child(const Workload& workload, const Launch& launch, const Wiring& wiring,
                             int failure, char* const* argv) {
   if (const auto prepared = prepare(workload, launch, wiring, failure); !prepared) {
@@ -87,6 +89,9 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
     _exit(kCannotRun);
   }
   close(failure);
+  if (is_builtin(launch.file)) {
+    _exit(run_builtin(launch.argv, launch.user.home));
+  }
   execvp(launch.file.c_str(), argv);
   give_up(launch.file, errno, errno == ENOENT || errno == ENOTDIR ? kNotFound : kCannotRun);
 }
@@ -140,8 +145,10 @@ Result<Child> Child::start(Workload& workload, const Launch& launch, const Wirin
   auto env = pointers_to(launch.env);
   // execvp looks for PATH in the environment that it passes on.
   char** const own_env = std::exchange(environ, env.data());
-  auto pid = workload.start_in(
-      leaf, true, [&] { run_child(workload, launch, wiring, failure.writer.get(), argv.data()); });
+  const bool is_brief = !is_builtin(launch.file);
+  auto pid = workload.start_in(leaf, is_brief, [&] {
+    run_child(workload, launch, wiring, failure.writer.get(), argv.data());
+  });
   environ = own_env;
   if (!pid) {
     workload.give_back(std::move(leaf));

@@ -87,6 +87,8 @@ Value recovery_of(const Recovery& recovery) {
                       {"not_restored", list_of(recovery.not_restored)}};
 }
 
+const Lifetime& lifetime(const SandboxView& it) { return it.record.description.lifetime; }
+
 const Member<SandboxView> kSandbox[] = {
     {"id", "string", DSEC_GET(text(it.record.id))},
     {"state", "string", DSEC_GET(text(dsec::name_of(it.record.state)))},
@@ -118,6 +120,11 @@ const Member<SandboxView> kSandbox[] = {
     {"pids_limit", "integer", DSEC_GET(shape(it).pids_limit)},
     {"ttl_running_stop", "number", DSEC_GET(thousandths(it.record.description.idle_ttl_ms))},
     {"ttl_paused_stop", "number", DSEC_GET(thousandths(it.record.description.paused_ttl_ms))},
+    {"lifetime_ends_at", "string?",
+     DSEC_GET(lifetime(it).ends_at_ms > 0 ? timestamp(lifetime(it).ends_at_ms) : Value())},
+    {"lifetime_end", "string", DSEC_GET(lifetime(it).pauses ? "pause" : "stop")},
+    {"paused_at", "string?",
+     DSEC_GET(it.record.state == State::paused ? timestamp(it.record.paused_at_ms) : Value())},
     {"forked_from", "string?", DSEC_GET(text_or_null(it.record.description.forked_from))},
     {"reclaimed_bytes", "integer?",
      DSEC_GET(it.record.state == State::paused && it.record.reclaimed_bytes

@@ -60,6 +60,17 @@ Result<> check_node_labels(const Call& call, const std::vector<std::string>& lab
   return {};
 }
 
+Form lifetime_fields(double& seconds, std::string& end) {
+  return {
+      {"lifetime_s", &seconds, "How long it may run from now, busy or not; 0 is for ever.",
+       kTtlRange},
+      {.name = "lifetime_end",
+       .target = &end,
+       .help = "What happens then.",
+       .one_of = "stop pause"},
+  };
+}
+
 Form CreateBody::form() {
   Form all = {
       {"image", &image, "NAME or NAME@DIGEST.", kImageName, kRequired},
@@ -96,6 +107,7 @@ Form CreateBody::form() {
        .one_of = "wanted auto"},
       node_labels_field(node_labels),
   };
+  std::ranges::move(lifetime_fields(lifetime_s, lifetime_end), std::back_inserter(all));
   std::ranges::move(network.form(limits), std::back_inserter(all));
   std::ranges::move(audit_fields(audit_rules), std::back_inserter(all));
   return all;
@@ -134,6 +146,7 @@ Result<CreateRequest> translate(const Call& call, const CreateBody& body) {
       .qos = body.qos == "batch" ? Qos::batch : Qos::latency,
       .idle_ttl_ms = in_thousandths(limits.ttl_running_stop),
       .paused_ttl_ms = in_thousandths(limits.ttl_paused_stop),
+      .lifetime = {in_thousandths(body.lifetime_s), body.lifetime_end == "pause"},
   };
   DSEC_TRY(wishes, translate(body.network, limits));
   DSEC_CHECK(wishes.recording.empty() ? ok() : network::check_recording_name(wishes.recording));

@@ -16,6 +16,8 @@ struct CreateBody {
   bool agent = true;
   int64_t memory_request_mb = 0;
   double wait_s = 120;
+  double lifetime_s = 0;
+  std::string lifetime_end = "stop";
   std::map<std::string, std::string> env;
   std::string workdir;
   std::string init_user;
@@ -30,6 +32,8 @@ struct CreateBody {
 
   Form form();
 };
+
+Form lifetime_fields(double& seconds, std::string& end);
 
 Result<CreateRequest> translate(const Call& call, const CreateBody& body);
 

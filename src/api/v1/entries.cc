@@ -120,6 +120,7 @@ std::string start_body(const protocol::Start& start) {
   return program_body(start.program,
                       {{"timeout_s", unless(start.timeout_ms == 0, thousandths(start.timeout_ms))},
                        {"keep_output", start.keep_output},
+                       {"close_stdin", start.no_input},
                        {"terminal", unless(start.rows == 0, screen)}});
 }
 

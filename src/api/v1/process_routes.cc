@@ -25,6 +25,7 @@ struct ScreenBody {
 struct ProcessBody : ProgramBody {
   double timeout_s = 0;
   bool keep_output = false;
+  bool close_stdin = false;
   bool terminal = false;
   ScreenBody screen;
 
@@ -32,6 +33,7 @@ struct ProcessBody : ProgramBody {
     return with({
         {"timeout_s", &timeout_s, "None by default.", kTimeout},
         {"keep_output", &keep_output, "With no reader, wait rather than drop output."},
+        {"close_stdin", &close_stdin, "It reads end-of-file at once."},
         {"terminal", Inner{&terminal, std::make_shared<Form>(screen.form(false))},
          "Run on a terminal."},
     });
@@ -44,9 +46,10 @@ Task<Result<>> start(Call& call) {
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
   DSEC_CO_TRY(program, body.take_program());
-  const protocol::Start request{std::move(program), in_millis(body.timeout_s), body.keep_output,
-                                static_cast<uint16_t>(body.terminal ? body.screen.rows : 0),
-                                static_cast<uint16_t>(body.screen.columns)};
+  protocol::Start request{std::move(program), in_millis(body.timeout_s), body.keep_output,
+                          static_cast<uint16_t>(body.terminal ? body.screen.rows : 0),
+                          static_cast<uint16_t>(body.screen.columns)};
+  request.no_input = body.close_stdin;
   const Step step = call.step(body.step);
   DSEC_CO_TRY(started, co_await call.node.commands().start(sandbox, request, step));
   json::object answer = to_json(started.value);

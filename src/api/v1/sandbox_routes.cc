@@ -1,10 +1,12 @@
 // Creating, finding and deleting sandboxes.
 #include <boost/json/value.hpp>
+#include <cmath>
 
 #include "api/spread/asking.h"
 #include "api/v1/answers.h"
 #include "api/v1/create_body.h"
 #include "node/durable/durables.h"
+#include "node/expiry.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -124,6 +126,34 @@ Task<Result<>> remove(Call& call) {
   co_return co_await call.answer_empty();
 }
 
+struct LifetimeBody {
+  double lifetime_s = NAN;
+  std::string lifetime_end;
+  double ttl_paused_stop = NAN;
+
+  Form form() {
+    Form fields = lifetime_fields(lifetime_s, lifetime_end);
+    fields.push_back({"ttl_paused_stop", &ttl_paused_stop, "As at create.", kTtlRange});
+    return fields;
+  }
+};
+
+Task<Result<>> change_lifetime(Call& call) {
+  LifetimeBody body;
+  const Form form = body.form();
+  DSEC_CO_CHECK(co_await call.read_body(form));
+  DSEC_CO_TRY(sandbox, co_await call.sandbox());
+  const auto if_given = [](double seconds) {
+    return std::isnan(seconds) ? std::nullopt : std::optional(in_thousandths(seconds));
+  };
+  const NewTimes times{
+      if_given(body.lifetime_s),
+      body.lifetime_end.empty() ? std::nullopt : std::optional(body.lifetime_end == "pause"),
+      if_given(body.ttl_paused_stop)};
+  DSEC_CO_CHECK(co_await call.node.expiry().retime(sandbox, times));
+  co_return co_await call.answer(200, view(call.node, sandbox->record));
+}
+
 struct SnapshotBody {
   SnapshotRequest request;
   std::string step;
@@ -155,6 +185,8 @@ constexpr Route kRoutes[] = {
     {"GET", "/v1/sandboxes", list, "List sandboxes", 200, "Sandboxes", nullptr, form_of<ListQuery>},
     {"GET", "/v1/sandboxes/{id}", describe, "Describe a sandbox", 200, "Sandbox"},
     {"DELETE", "/v1/sandboxes/{id}", remove, "Delete a sandbox"},
+    {"PUT", "/v1/sandboxes/{id}/lifetime", change_lifetime, "Change how long it may live", 200,
+     "Sandbox", form_of<LifetimeBody>},
     {"POST", "/v1/sandboxes/{id}/snapshot", snapshot, "Store a sandbox's files as an image", 201,
      "Snapshot", form_of<SnapshotBody>},
 };
