@@ -1,5 +1,6 @@
 """Fixtures of the tests of hosted rollouts, the verifier, the network, projects and clusters."""
 
+import asyncio
 import contextlib
 import shutil
 import uuid
@@ -11,6 +12,11 @@ from harness.hosted_job import Job
 from harness.internet import Internet
 from harness.mock_model import MockModel
 from harness.verifying import make_hidden_layer, make_project
+from libdsec import portal
+
+# The sync client's one thread stays in the network namespace where it began. Started here, it is in
+# the host's, whichever test comes first; a test in another namespace uses the async client.
+portal.run(asyncio.sleep(0))
 
 
 @pytest.fixture

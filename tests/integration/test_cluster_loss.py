@@ -1,5 +1,6 @@
 """A node crashes with sandboxes of every sort on it, and each test looks at one of them."""
 
+import asyncio
 import contextlib
 import random
 import select
@@ -10,7 +11,7 @@ import pytest
 from harness import wait_until
 from harness.cluster import Cluster, create_patiently, listed_nodes
 from harness.guest_kernel import cached_guest_kernel
-from libdsec import DSecWarning, SyncDSecClient
+from libdsec import DSecClient, DSecWarning
 
 UPLOAD = random.Random(1).randbytes(3 << 20)
 SETTINGS = {"history.max_file_mb": 1, "cluster.checkpoint_s": 0}
@@ -239,5 +240,10 @@ def test_a_microvm_is_rebuilt_from_its_image(start_cluster):
 
 def test_collect_warns_that_a_lost_nodes_rollouts_are_missing(scene):
     a = scene.cluster.nodes[0]
-    with SyncDSecClient(a.url, a.api_key) as client, pytest.warns(DSecWarning, match=r"\(b\)"):
-        assert list(client.collect("any")) == []
+
+    async def collect():
+        async with DSecClient(a.url, a.api_key) as client:
+            return [rollout async for rollout in client.collect("any")]
+
+    with pytest.warns(DSecWarning, match=r"\(b\)"):
+        assert asyncio.run(collect()) == []
