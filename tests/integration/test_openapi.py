@@ -16,6 +16,7 @@ ROUTES = {
     SANDBOX: {"get", "delete"},
     SANDBOX + "/commands": {"post"},
     SANDBOX + "/snapshot": {"post"},
+    SANDBOX + "/lifetime": {"put"},
     SANDBOX + "/files": {"get", "put"},
     SANDBOX + "/folders": {"get", "put"},
     SANDBOX + "/processes": {"get", "post"},
