@@ -1,4 +1,4 @@
-// Reading what the audit has found, and ending a sandbox's set-up.
+// Reading what the audit has found and which files have changed, and ending a sandbox's set-up.
 #include "api/v1/audit_routes.h"
 
 #include <boost/json/parse.hpp>
@@ -8,6 +8,7 @@
 #include "api/v1/routes.h"
 #include "async/lanes.h"
 #include "node/audit/audits.h"
+#include "node/audit/changed_files.h"
 
 namespace dsec::api::v1 {
 namespace {
@@ -130,10 +131,43 @@ Task<Result<>> audit_job(Call& call) {
   co_return co_await call.answer(200, std::move(page));
 }
 
+struct ChangesQuery {
+  int64_t limit = 1000;
+
+  Form form() { return {{"limit", &limit, "The most paths.", {1, 10'000}}}; }
+};
+
+json::object changed_path_json(const audit::ChangedPath& change) {
+  constexpr const char* kHow[] = {"added", "modified", "deleted"};
+  const bool has_size = S_ISREG(change.mode) && change.how != audit::ChangedPath::How::deleted;
+  return {{"path", text(change.path)},
+          {"change", kHow[static_cast<size_t>(change.how)]},
+          {"type", S_ISREG(change.mode)   ? "file"
+                   : S_ISDIR(change.mode) ? "folder"
+                   : S_ISLNK(change.mode) ? "link"
+                                          : "other"},
+          {"size_bytes", has_size ? json::value(change.size_bytes) : json::value()}};
+}
+
+Task<Result<>> list_changed_files(Call& call) {
+  ChangesQuery query;
+  DSEC_CO_CHECK(call.read_query(query.form()));
+  DSEC_CO_TRY(sandbox, co_await call.sandbox());
+  const auto most = static_cast<size_t>(query.limit);
+  DSEC_CO_TRY(changes, co_await changed_files(call.node.stacks(), sandbox, most));
+  json::object answer;
+  std::ranges::transform(changes.paths, std::back_inserter(answer["changes"].emplace_array()),
+                         changed_path_json);
+  answer["truncated"] = changes.truncated;
+  co_return co_await call.answer(200, std::move(answer));
+}
+
 constexpr Route kAuditRoutes[] = {
     {"GET", "/v1/sandboxes/{id}/audit", audit_sandbox, "List a sandbox's findings", 200, "Audit"},
     {"POST", "/v1/sandboxes/{id}/audit/begin", begin_audit, "End a sandbox's set-up", 204, "",
      form_of<AuditBeginBody>},
+    {"GET", "/v1/sandboxes/{id}/changes", list_changed_files, "List a sandbox's changed files", 200,
+     "Changes", nullptr, form_of<ChangesQuery>},
     {"GET", "/v1/jobs/{job}/audit", audit_job, "List the findings of a job's sandboxes", 200,
      "Audits", nullptr, form_of<AuditPageQuery>},
 };
@@ -172,7 +206,19 @@ json::object audit_schemas() {
       "properties": {
         "audits": {"type": "array", "items": {"$ref": "#/components/schemas/Audit"}},
         "next_cursor": {"type": ["string", "null"]}},
-      "required": ["audits", "next_cursor"]}
+      "required": ["audits", "next_cursor"]},
+    "Change": {
+      "type": "object",
+      "properties": {
+        "path": {"type": "string"}, "change": {"type": "string"}, "type": {"type": "string"},
+        "size_bytes": {"type": ["integer", "null"]}},
+      "required": ["path", "change", "type", "size_bytes"]},
+    "Changes": {
+      "type": "object",
+      "properties": {
+        "changes": {"type": "array", "items": {"$ref": "#/components/schemas/Change"}},
+        "truncated": {"type": "boolean"}},
+      "required": ["changes", "truncated"]}
   })")
       .as_object();
 }
