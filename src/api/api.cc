@@ -1,5 +1,6 @@
 #include "api/api.h"
 
+#include "api/console/console.h"
 #include "api/dispatch.h"
 #include "api/gateway.h"
 #include "api/v1/entries.h"
@@ -42,6 +43,9 @@ Task<Result<>> handle(Call call) {
   }
   if (auto document = open_document(exchange)) {
     co_return co_await call.answer(200, std::move(*document));
+  }
+  if (console::is_wanted(exchange)) {
+    co_return co_await console::serve(call.exchange);
   }
   if (const std::string_view header = exchange.header(cluster::kPeerHeader); !header.empty()) {
     DSEC_CO_TRY(errand, call.cluster != nullptr
