@@ -52,6 +52,14 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         raise
 
 
+def run_from_finalizer(work: Coroutine[Any, Any, None]) -> None:
+    """As `run`, but the collector may also call it in the loop's own thread, which cannot wait."""
+    if _portal is not None and threading.current_thread() is _portal.thread:
+        asyncio.run_coroutine_threadsafe(work, _portal.loop)
+    else:
+        run(work)
+
+
 def iterate(source: AsyncIterator[T]) -> Iterator[T]:
     """If the caller leaves early, the loop closes `source` once it is dropped."""
 

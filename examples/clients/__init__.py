@@ -1,0 +1,1 @@
+"""Other projects' harnesses on dsec, each with a scripted model; see docs/adapters.md."""

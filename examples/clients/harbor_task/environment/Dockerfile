@@ -1,0 +1,3 @@
+FROM base
+WORKDIR /app
+RUN printf '%s\n' 7 42 9 > numbers

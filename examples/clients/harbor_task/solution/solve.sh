@@ -1,0 +1,2 @@
+#!/bin/bash
+sort -n /app/numbers | tail -1 > /app/answer
