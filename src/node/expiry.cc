@@ -36,7 +36,8 @@ StopReason overdue(const Sandbox& sandbox, Deadline now, int64_t unix_ms) {
 // A pause may wait for a transfer. If it fails, the next round tries again.
 Task<> Expiry::pause(SandboxPtr sandbox) {
   if (pausing_.insert(sandbox).second) {
-    if (co_await pauses_.pause(sandbox, Cause::caller)) {
+    const auto paused = co_await pauses_.pause(sandbox, Cause::caller);
+    if (paused) {
       pauses_.reclaim(sandbox);
     }
     pausing_.erase(sandbox);
