@@ -2,6 +2,7 @@
 
 #include "api/console/console.h"
 #include "api/dispatch.h"
+#include "api/e2b/e2b.h"
 #include "api/gateway.h"
 #include "api/v1/entries.h"
 #include "api/v1/openapi.h"
@@ -41,17 +42,21 @@ Task<Result<>> handle(Call call) {
       exchange.request().target != "/peer/hello") {
     co_await call.cluster->started().wait();  // It may have to be fenced first.
   }
-  if (auto document = open_document(exchange)) {
-    co_return co_await call.answer(200, std::move(*document));
-  }
-  if (console::is_wanted(exchange)) {
-    co_return co_await console::serve(call.exchange);
-  }
   if (const std::string_view header = exchange.header(cluster::kPeerHeader); !header.empty()) {
     DSEC_CO_TRY(errand, call.cluster != nullptr
                             ? call.cluster->peers().authenticate(header)
                             : fail(Code::unauthenticated, "this server is in no cluster"));
     call.errand = std::move(errand);
+  }
+  // First, since any path may be meant for a sandbox's port.
+  if (e2b::is_wanted(exchange)) {
+    co_return co_await e2b::serve(call);
+  }
+  if (auto document = open_document(exchange)) {
+    co_return co_await call.answer(200, std::move(*document));
+  }
+  if (console::is_wanted(exchange)) {
+    co_return co_await console::serve(call.exchange);
   }
   if (call.cluster != nullptr && exchange.method() == "POST" && is_at(exchange, "/peer/{route}")) {
     co_return co_await answer_peer(call);

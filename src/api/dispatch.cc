@@ -46,6 +46,11 @@ bool is_at(const http::Exchange& exchange, std::string_view pattern) {
   return match(pattern, exchange.segments()).has_value();
 }
 
+std::optional<std::vector<std::string>> parameters_at(const http::Exchange& exchange,
+                                                      std::string_view pattern) {
+  return match(pattern, exchange.segments());
+}
+
 Result<std::string_view> bearer_key(std::string_view header) {
   constexpr std::string_view kScheme = "Bearer ";
   if (!http::equal_ignoring_case(header.substr(0, kScheme.size()), kScheme)) {

@@ -5,6 +5,9 @@
 
 namespace dsec::api {
 
+// The path's parameters, if it fits the pattern.
+std::optional<std::vector<std::string>> parameters_at(const http::Exchange& exchange,
+                                                      std::string_view pattern);
 bool is_at(const http::Exchange& exchange, std::string_view pattern);
 
 // From an Authorization header.

@@ -8,7 +8,10 @@ namespace {
 class InMemory final : public Exchange {
  public:
   InMemory(const Message& message, Target target, const std::function<bool()>& caller_gone)
-      : head_{.method = message.method, .target = message.target, .headers = message.headers},
+      : head_{.method = message.method,
+              .target = message.target,
+              .content_length = message.body.size(),
+              .headers = message.headers},
         target_(std::move(target)),
         body_(message.body),
         caller_gone_(caller_gone) {}

@@ -143,7 +143,9 @@ Task<Result<>> sandbox_usage(Call& call) {
     co_return Failure(sandbox->gone());
   }
   const Footprint footprint = co_await call.node.load().census.footprint_of(sandbox);
-  co_return co_await call.answer(200, footprint_json(footprint));
+  json::object answer = footprint_json(footprint);
+  answer["disk_bytes"] = sandbox->disk.bytes;
+  co_return co_await call.answer(200, std::move(answer));
 }
 
 constexpr Route kUsageRoutes[] = {
@@ -165,6 +167,7 @@ json::object usage_schemas() {
   for (const auto& [name, value] : footprint_json({})) {
     counts[name] = json::object{{"type", "integer"}};
   }
+  counts["disk_bytes"] = json::object{{"type", "integer"}};
   const json::object usage{{"$ref", "#/components/schemas/Usage"}};
   const json::object list{{"type", "array"}, {"items", usage}};
   return {{"Usage", object_with(std::move(counts))},

@@ -1,0 +1,15 @@
+"""E2B's JavaScript SDK. Its Python twin is tested in tests/e2b."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from harness.e2b_calls import settings_for
+
+
+def test_the_javascript_sdk_works(start_server, tmp_path):
+    tour = shutil.copytree(Path(__file__).with_name("e2b_js"), tmp_path / "tour")
+    subprocess.run(["npm", "install", "--silent", "--ignore-scripts"], cwd=tour, check=True)
+    env = {"PATH": os.environ["PATH"]} | settings_for(start_server())
+    subprocess.run(["node", "tour.test.js"], cwd=tour, env=env, check=True, timeout=300)
