@@ -6,17 +6,18 @@
 #include "base/parallel.h"
 #include "cli/display.h"
 #include "cli/entry_text.h"
-#include "cli/grammar.h"
+#include "cli/eval/eval_command.h"
 #include "cli/interrupts.h"
+#include "cli/task/grading.h"
 #include "cli/task/leak_search.h"
+#include "cli/task/task_choice.h"
 
 namespace dsec::cli {
 namespace {
 
 struct CheckOptions {
-  std::string file;
+  TaskChoice tasks;
   std::optional<int64_t> runs, jobs;
-  std::vector<std::string> ids;
   bool json = false;
 };
 
@@ -45,7 +46,7 @@ Result<> try_doing_nothing(TaskRunner& runner, uint64_t runs, TaskVerdict& verdi
     DSEC_TRY(sandbox, runner.start_rollout());
     DSEC_TRY(verified, runner.verify(sandbox));
     DSEC_CHECK(runner.remove(sandbox));
-    if (has_passed(verified)) {
+    if (grade_of(runner.task(), verified).passed()) {
       ++verdict.idle_passes;
       passing = std::move(verified);
     }
@@ -66,16 +67,20 @@ Result<SolvedWork> try_solution(TaskRunner& runner, uint64_t runs, TaskVerdict& 
     DSEC_TRY(sandbox, runner.start_rollout());
     DSEC_TRY(solved, runner.perform(sandbox, runner.task().solution));
     DSEC_TRY(verified, runner.verify(sandbox));
-    if (has_passed(verified) ? ++verdict.solution_passes == 1 : run == 0) {
+    const TaskGrade grade = grade_of(runner.task(), verified);
+    if (grade.passed() ? ++verdict.solution_passes == 1 : run == 0) {
       DSEC_TRY(read, read_solved_work(runner, sandbox, verified));
       work = std::move(read);
     }
     DSEC_CHECK(runner.remove(sandbox));
-    if (has_passed(verified) || failure) {
+    if (grade.passed() || failure) {
       continue;
     }
     failure = has_passed(solved) ? problem_with("", "the verifier failed", verified)
                                  : problem_with("", "its own command failed", solved);
+    if (runner.task().tests) {
+      failure->detail += "; " + grade.detail;
+    }
     if (const auto dropped = texts_at(verified, "dropped"); !dropped.empty()) {
       failure->detail += cat("; ", format_count(dropped.size(), "change was", "changes were"),
                              " not kept, such as ", dropped[0]);
@@ -91,6 +96,10 @@ Result<SolvedWork> try_solution(TaskRunner& runner, uint64_t runs, TaskVerdict& 
 }
 
 Result<> try_task(TaskRunner& runner, uint64_t runs, TaskVerdict& verdict) {
+  if (!runner.task().refusal.empty()) {
+    verdict.problems.push_back({"ungradable", runner.task().refusal});
+    return {};
+  }
   DSEC_TRY(prepared, runner.set_up());
   if (!has_passed(prepared)) {
     verdict.problems.push_back(problem_with("setup_fails", "the set-up failed", prepared));
@@ -103,12 +112,6 @@ Result<> try_task(TaskRunner& runner, uint64_t runs, TaskVerdict& verdict) {
   }
   DSEC_TRY(work, has_solution ? try_solution(runner, runs, verdict) : SolvedWork());
   return find_leaks(runner, std::move(work), verdict.problems, verdict.notes);
-}
-
-// A refusal is the task's problem only if the task can have caused it.
-bool is_doing_of_task(const Error& error) {
-  return error.os_error == 0 && !traits(error.code).platform_fault &&
-         !traits(error.code).retryable && error.code != Code::unauthenticated;
 }
 
 std::string verdict_as_json(const TaskSpec& task, const TaskVerdict& verdict, uint64_t runs) {
@@ -184,19 +187,6 @@ Result<TaskVerdict> check_task(const Api& origin, int interrupt, const TaskSpec&
   return verdict;
 }
 
-Result<std::vector<TaskSpec>> chosen_tasks(const CheckOptions& options) {
-  DSEC_TRY(tasks, read_tasks(options.file));
-  for (const std::string& id : options.ids) {
-    if (std::ranges::count(tasks, id, &TaskSpec::id) == 0) {
-      return fail(Code::invalid_request, options.file, " has no task ", quote(id));
-    }
-  }
-  std::erase_if(tasks, [&](const TaskSpec& task) {
-    return !options.ids.empty() && std::ranges::count(options.ids, task.id) == 0;
-  });
-  return std::move(tasks);
-}
-
 Result<int> check_tasks(Api& api, const std::vector<TaskSpec>& tasks, const CheckOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   DSEC_TRY(signals, catch_signals({SIGHUP, SIGINT, SIGQUIT, SIGTERM}));
@@ -229,14 +219,13 @@ Result<int> check_tasks(Api& api, const std::vector<TaskSpec>& tasks, const Chec
 std::vector<Command> task_grammar(Arguments& to) {
   const auto options = std::make_shared<CheckOptions>();
   std::vector<Parameter> parameters = {
-      {"FILE", &options->file, "", "A task, or many; - is standard input"},
+      {"FILE", &options->tasks.file, "", "A task, or many; - is standard input"},
       {"--runs", &options->runs, "N", "How often to try each; default 3", {{1, 1000}}},
       {"-j,--jobs", &options->jobs, "N", "How many tasks at once; default 4", {{1, 256}}},
-      {"--id", &options->ids, "ID", "Only this task"},
       {"--json", &options->json, "", "Print a line of JSON for each task"},
   };
   const auto check = [&to, options]() -> Result<int> {
-    const auto tasks = chosen_tasks(*options);
+    const auto tasks = read_chosen_tasks(options->tasks);
     if (!tasks) {
       notify(tasks.error().message);
       return kBadUsage;
@@ -246,10 +235,11 @@ std::vector<Command> task_grammar(Arguments& to) {
   return {{"task", "Work with files of tasks"},
           {"task check",
            "Try tasks before training, and search their images for the answer",
-           std::move(parameters),
+           joined(std::move(parameters), choice_parameters(options->tasks)),
            check,
            {},
-           kCouldNotRun}};
+           kCouldNotRun},
+          eval_command(to)};
 }
 
 }  // namespace dsec::cli

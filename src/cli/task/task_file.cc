@@ -1,103 +1,13 @@
 #include "cli/task/task_file.h"
 
 #include <algorithm>
-#include <boost/json/stream_parser.hpp>
 
 #include "api/v1/create_body.h"
 #include "api/v1/verify_body.h"
-#include "os/file.h"
+#include "cli/task/records.h"
 
 namespace dsec::cli {
 namespace {
-
-constexpr size_t kLargestTaskFile = kGiB;
-
-// Cuts the text into its top-level values, or the items of its top-level arrays.
-class TaskSplitter {
- public:
-  explicit TaskSplitter(std::string_view text) : rest_(text) {}
-
-  // Nothing at the end.
-  Result<std::optional<json::value>> next() {
-    skip_space();
-    if (std::exchange(needs_comma_, false) && !rest_.starts_with(']') && !rest_.empty()) {
-      if (!skip(",")) {
-        return fail(Code::invalid_request, "a comma must come between the array's tasks");
-      }
-      return take_value();
-    }
-    while (skip(in_array_ ? "]" : "[")) {
-      in_array_ = !in_array_;
-    }
-    if (rest_.empty() && !in_array_) {
-      return std::nullopt;
-    }
-    return take_value();
-  }
-
-  // At which the last value starts.
-  size_t line() const { return first_line_; }
-
- private:
-  size_t lines_in(size_t bytes) const {
-    return static_cast<size_t>(std::ranges::count(rest_.substr(0, bytes), '\n'));
-  }
-
-  void advance(size_t bytes) {
-    line_ += lines_in(bytes);
-    rest_.remove_prefix(std::min(bytes, rest_.size()));
-  }
-
-  // Files that were joined have a byte order mark at each start.
-  void skip_space() {
-    constexpr std::string_view kMark = "\xef\xbb\xbf";
-    for (advance(rest_.find_first_not_of(" \t\r\n")); rest_.starts_with(kMark);
-         advance(rest_.find_first_not_of(" \t\r\n"))) {
-      advance(kMark.size());
-    }
-    first_line_ = line_;
-  }
-
-  bool skip(std::string_view word) {
-    if (!rest_.starts_with(word)) {
-      return false;
-    }
-    advance(word.size());
-    skip_space();
-    return true;
-  }
-
-  Result<std::optional<json::value>> take_value() {
-    if (!rest_.starts_with('{')) {
-      return fail(Code::invalid_request,
-                  rest_.empty()
-                      ? "the file ends inside the array"
-                      : "a task must be a JSON object, and this starts with " +
-                            quote(rest_.substr(0, std::min<size_t>(rest_.find('\n'), 20))));
-    }
-    json::stream_parser parser;
-    json::error_code error;
-    const size_t used = parser.write_some(rest_.data(), rest_.size(), error);
-    if (!error && !parser.done()) {
-      return fail(Code::invalid_request, "the file ends inside this task");
-    }
-    if (error) {
-      const size_t more = lines_in(used);
-      return fail(Code::invalid_request, "it is not valid JSON in UTF-8: ", error.message(),
-                  more > 0 ? cat(" at line ", line_ + more) : "");
-    }
-    // The parser takes the space after a value too.
-    advance(used);
-    needs_comma_ = in_array_;
-    return std::optional<json::value>(std::in_place, parser.release());
-  }
-
-  std::string_view rest_;
-  size_t line_ = 1;
-  size_t first_line_ = 1;
-  bool in_array_ = false;
-  bool needs_comma_ = false;
-};
 
 api::Form lacking(api::Form form, std::initializer_list<std::string_view> names) {
   std::erase_if(form, [&](const api::Field& it) { return std::ranges::count(names, it.name) > 0; });
@@ -189,8 +99,8 @@ Result<TaskSpec> parse_task(json::object fields) {
   json::value solution = take_field(fields, "solution");
   json::value verifier = take_field(fields, "verifier");
   fields.erase("metadata");
-  if (json::value* id = fields.if_contains("id"); id != nullptr && id->is_int64()) {
-    *id = cat(id->get_int64());
+  if (const std::string id = id_at(fields, "id"); !id.empty()) {
+    fields["id"] = id;
   }
   TaskSpec task;
   std::string image;
@@ -217,47 +127,38 @@ Result<TaskSpec> parse_task(json::object fields) {
   DSEC_CHECK(store_part(parse_sandbox(std::move(sandbox), fields), "sandbox", task.sandbox));
   DSEC_CHECK(
       store_part(parse_stage(std::move(setup), &task.setup_network_rules), "setup", task.setup));
-  DSEC_CHECK(store_part(parse_stage(std::move(solution), nullptr), "solution", task.solution));
+  DSEC_CHECK(store_part(parse_work_stage(std::move(solution)), "solution", task.solution));
   DSEC_CHECK(store_part(parse_verifier(std::move(verifier)), "verifier", task.verifier));
   return task;
 }
 
 }  // namespace
 
-Result<std::vector<TaskSpec>> parse_tasks(std::string_view text) {
-  if (text.substr(0, 4).find('\0') != std::string_view::npos) {
-    return fail(Code::invalid_request, "line 1: it looks like UTF-16; save the file as UTF-8");
-  }
-  TaskSplitter splitter(text);
-  std::vector<TaskSpec> tasks;
-  std::map<std::string, size_t> line_of;
-  while (true) {
-    auto value = splitter.next();
-    if (value && !*value) {
-      break;
-    }
-    auto task = value ? parse_task(std::move((*value)->get_object())) : Failure(value.error());
-    if (!task) {
-      return fail_within(task.error(), "line ", splitter.line());
-    }
-    if (const auto [first, is_new] = line_of.emplace(task->id, splitter.line()); !is_new) {
-      return fail(Code::invalid_request, "line ", splitter.line(), ": the task at line ",
-                  first->second, " has the id ", quote(task->id), " too");
-    }
-    tasks.push_back(std::move(*task));
-  }
-  if (tasks.empty()) {
-    return fail(Code::invalid_request, "it has no tasks");
-  }
-  return tasks;
+std::string id_at(const json::object& object, std::string_view name) {
+  const auto number = number_at(object, name);
+  return number ? cat(*number) : text_at(object, name);
 }
 
-Result<std::vector<TaskSpec>> read_tasks(const std::string& path) {
-  DSEC_TRY(text, path == "-" ? read_all(STDIN_FILENO, kLargestTaskFile)
-                             : read_file(AT_FDCWD, path, kLargestTaskFile));
-  auto tasks = parse_tasks(text);
-  if (!tasks) {
-    return fail_within(tasks.error(), path == "-" ? "standard input" : path);
+Result<TaskStage> parse_work_stage(json::value value) {
+  return parse_stage(std::move(value), nullptr);
+}
+
+Result<std::vector<TaskSpec>> parse_tasks(std::string_view bytes, const InstanceOptions& options) {
+  std::vector<TaskSpec> tasks;
+  std::map<std::string, size_t> line_of;
+  const auto take = [&](FileRecord record) -> Result<> {
+    DSEC_TRY(task, is_swe_instance(record.fields) ? parse_swe_instance(record.fields, options)
+                                                  : parse_task(std::move(record.fields)));
+    if (const auto [first, is_new] = line_of.emplace(task.id, record.line); !is_new) {
+      return fail(Code::invalid_request, "the task at line ", first->second, " has the id ",
+                  quote(task.id), " too");
+    }
+    tasks.push_back(std::move(task));
+    return {};
+  };
+  DSEC_CHECK(parse_records(bytes, {"task"}, take));
+  if (tasks.empty()) {
+    return fail(Code::invalid_request, "it has no tasks");
   }
   return tasks;
 }
