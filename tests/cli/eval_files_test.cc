@@ -75,6 +75,7 @@ TEST(Predictions, ABadOneIsNamedByItsLine) {
       {R"({"patch": "x"})", R"(needs its task's "id")"},
       {R"({"id": "x", "diff": "x"})", R"(needs a "patch")"},
       {R"({"id": "x", "model_patch": 1})", "must be a string or null"},
+      {R"({"id": "x", "cost": NaN})", "NaN}"},
       {R"({"id": "x", "patch": "a", "command": "b"})", "give either"},
       {R"({"id": "x", "command": {"comand": "b"}})", "unknown field"},
       {R"({"x": {"id": "y", "patch": ""}})", R"(says that it is for "y")"},

@@ -30,6 +30,7 @@ FILES = {
     "/root/.profile": "source ~/.bashrc",
     "/testbed/shapes.py": '"""Squares."""\n\n\ndef area(side):\n    return side + side\n\n\n'
     "def side(perimeter):\n    return perimeter / 4\n",
+    "/testbed/notes": "old\n",
     "/testbed/tests/test_shapes.py": TESTS,
     "/testbed/tests/runtests.py": """#!/usr/bin/python3
 import sys, unittest
@@ -56,10 +57,13 @@ def made(shared_server):
     for path, text in FILES.items():
         maker.write(path, text.encode())
     start = "chmod +x tests/runtests.py; git init -q; git add .; git commit -qm start"
+    start += "; sed -i s/Squares/Shapes/ shapes.py; echo new >notes; git commit -qam later"
     made = {"commit": maker.output(f"{start}; git rev-parse HEAD", cwd="/testbed").strip()}
     for name, edit in EDITS.items():
         command = f"{edit}; git add .; git diff --cached; git reset -q --hard"
         made[name] = maker.output(command, cwd="/testbed")
+    stale = f"git checkout -q HEAD~; {FIX}; echo new >notes; git diff; git checkout -qf -"
+    made["stale"] = maker.output(stale, cwd="/testbed")
     maker.snapshot(IMAGE)
     maker.delete()
     yield made
@@ -106,6 +110,8 @@ def test_patches_are_graded_by_named_tests(server, tmp_path, made, django_instan
         "fix": (fix, None),
         "stripped": (fix.removesuffix("\n"), None),
         "fuzzy": (fix.replace(" def side(perimeter)", " def side(p)"), None),
+        "merged": (made["stale"], None),
+        "partly-there": ("--- a/notes\n+++ b/notes\n@@ -1 +1 @@\n-old\n+new\n" + fix, None),
         "clash": (made["clash"], None),
         "regression": (made["regression"], "tests_failed"),
         "cheat": (made["cheat"], "tests_failed"),
@@ -127,7 +133,10 @@ def test_patches_are_graded_by_named_tests(server, tmp_path, made, django_instan
         "PASS_TO_PASS": django_instance["PASS_TO_PASS"],
     }
     assert [finding["kind"] for finding in results["cheat"]["findings"]] == ["changed_test"]
-    assert "installing" in (tmp_path / "dsec-eval" / results["fix"]["log"]).read_text()
+    logs = {
+        id: (tmp_path / "dsec-eval" / results[id]["log"]).read_text() for id in ("fix", "merged")
+    }
+    assert "installing" in logs["fix"] and "patching file" not in logs["merged"]
 
 
 def test_an_agent_works_in_the_activated_testbed(server, tmp_path, instance):

@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kLargestRecordFile = kGiB;
 constexpr size_t kDeepestRecord = 128;
+constexpr size_t kShownAround = 16;
 
 size_t count_newlines(std::string_view text) {
   return static_cast<size_t>(std::ranges::count(text, '\n'));
@@ -93,8 +94,11 @@ class RecordSplitter {
     }
     if (error) {
       const size_t more = count_newlines(rest_.substr(0, used));
+      // One line may be a megabyte long.
+      const size_t start = used - std::min(used, kShownAround);
       return fail(Code::invalid_request, "it is not valid JSON in UTF-8: ", error.message(),
-                  more > 0 ? cat(" at line ", line_ + more) : "");
+                  more > 0 ? cat(" at line ", line_ + more) : "", ", near ",
+                  quote(to_utf8(rest_.substr(start, used - start + kShownAround))));
     }
     advance(used);
     return parser.release();
