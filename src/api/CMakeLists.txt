@@ -1,4 +1,4 @@
-dsec_folder(api USES cluster http LIBRARIES Boost::json)
+dsec_folder(api USES cluster http LIBRARIES Boost::json prometheus-cpp-core)
 # GCC 12 misreads the allocator of Asio's coroutine frames, and the move of an empty optional.
 target_compile_options(dsec_api PRIVATE -Wno-mismatched-new-delete -Wno-maybe-uninitialized)
 

@@ -24,11 +24,14 @@ constexpr std::string_view kOfViewers[] = {"/v1/sandboxes",
                                            "/v1/store",
                                            "/v1/usage"};
 
+// These show or touch what all projects share, as those under /v1/nodes do.
+constexpr std::string_view kOfRoot[] = {"/v1/gc", "/v1/activity", "/metrics"};
+
 }  // namespace
 
 Result<> check_access(const auth::Caller& caller, const Route& route) {
   const bool reads = route.method == "GET";
-  if (route.path.starts_with("/v1/nodes") || route.path == "/v1/gc") {
+  if (route.path.starts_with("/v1/nodes") || std::ranges::count(kOfRoot, route.path) > 0) {
     const bool may = reads ? caller.key.project.empty() : caller.is_operator();
     return may ? ok()
                : fail(Code::forbidden, "this needs ", reads ? "a" : "an admin",

@@ -3,6 +3,8 @@
 #include <boost/json/serialize.hpp>
 
 #include "api/access.h"
+#include "api/monitor/request_metrics.h"
+#include "api/monitor/trace.h"
 #include "api/spread/spread.h"
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
@@ -40,6 +42,35 @@ std::optional<std::vector<std::string>> match(const Route& route,
                segments.first(std::min<size_t>(std::ranges::count(start, '/'), segments.size())));
 }
 
+Task<Result<>> carry_out(Call& call, const Route& route) {
+  const Deadline began = Clock::now();
+  monitor::Trace* trace = monitor::Trace::of(call.exchange);
+  if (trace != nullptr) {
+    trace->route = route.path;
+    trace->project = auth::shown_project(call.caller.project);
+    trace->sandbox = route.path.starts_with("/v1/sandboxes/") ? call.parameters[0] : "";
+  }
+  Result<> handled = check_access(call.caller, route);
+  if (handled && route.query == nullptr && route.method != kAnyMethod) {
+    handled = call.read_query({});
+  }
+  if (handled) {
+    handled = co_await spread(call, route);
+  }
+
+  const std::optional<Error> error = handled ? call.reported : handled.error();
+  // Only where the client sent it, so that a sum over the nodes has each request once.
+  if (!call.errand) {
+    monitor::count_request(route, Clock::now() - began,
+                           error ? std::optional(error->code) : std::nullopt);
+  }
+  if (trace != nullptr) {
+    trace->is_counted = true;
+    trace->error = error;
+  }
+  co_return handled;
+}
+
 }  // namespace
 
 bool is_at(const http::Exchange& exchange, std::string_view pattern) {
@@ -65,12 +96,9 @@ Task<Result<>> dispatch(Call& call) {
   std::string methods;
   for (const Route& route : v1::routes()) {
     auto parameters = match(route, exchange.segments());
-    const bool passes_on = route.method == kAnyMethod;
-    if (parameters && (passes_on || route.method == exchange.method())) {
+    if (parameters && (route.method == kAnyMethod || route.method == exchange.method())) {
       call.parameters = std::move(*parameters);
-      DSEC_CO_CHECK(check_access(call.caller, route));
-      DSEC_CO_CHECK(route.query == nullptr && !passes_on ? call.read_query({}) : ok());
-      co_return co_await spread(call, route);
+      co_return co_await carry_out(call, route);
     }
     if (parameters) {
       methods += cat(methods.empty() ? "" : ", ", route.method);

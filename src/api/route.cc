@@ -69,6 +69,10 @@ Task<Result<>> Call::send_line(json::object line) {
 }
 
 Task<Result<>> Call::send_last_line(json::object line) {
+  const json::object& error = cluster::part_of(line, "error");
+  if (const auto code = code_named(cluster::text_in(error, "code")); code && !reported) {
+    reported = Error{*code, cluster::text_in(error, "message")};
+  }
   DSEC_CO_CHECK(co_await send_line(std::move(line)));
   co_return co_await exchange.finish();
 }

@@ -77,12 +77,21 @@ Keys keys_of(Config& config) {
   AdmissionPolicy& admission = config.node.admission;
   ContainerOptions& container = config.container;
   cache::Policy& cache = config.node.cache;
+  api::sandbox_fusion::Settings& fusion = config.sandbox_fusion;
   constexpr double kLastIdBase = UINT32_MAX - (kContainerSlots + 2.0) * protocol::kIdsPerSandbox;
   return {
       {"state_dir", text(config.node.state_directory)},
       {"listen", text(config.listen)},
       {"node", text(config.node.name)},
       {"store", text(config.store.location)},
+      {"log.format", word(config.log_format, "text json")},
+      {"log.requests", word(config.log_requests, "none failed all")},
+      {"sandbox_fusion.listen", text(fusion.listen)},
+      {"sandbox_fusion.image", text(fusion.image)},
+      {"sandbox_fusion.layers", texts(fusion.layers)},
+      {"sandbox_fusion.project", text(fusion.project)},
+      {"sandbox_fusion.wait_s", number<double>(fusion.wait_s, {0, 86400})},
+      {"sandbox_fusion.heartbeat_s", number<double>(fusion.heartbeat_s, {0, 3600})},
       {"default_registry", text(config.node.registries.default_registry)},
       {"insecure_registries", texts(config.node.registries.insecure_registries)},
       {"defaults.memory_limit_mb", number<int64_t>(defaults.memory_limit_mb, kMemoryRange)},
@@ -263,6 +272,27 @@ std::string host_name() {
   return name;
 }
 
+Result<> take_flags(Config& config, const ServeOptions& options) {
+  config.listen = options.listen.value_or(config.listen);
+  config.node.name =
+      options.node.value_or(config.node.name.empty() ? host_name() : config.node.name);
+  config.log_format = options.log_format.value_or(config.log_format);
+  if (config.log_format != "text" && config.log_format != "json") {
+    return fail(Code::invalid_request, "--log-format must be text or json, not ",
+                quote(config.log_format));
+  }
+  api::sandbox_fusion::Settings& fusion = config.sandbox_fusion;
+  fusion.listen = options.sandbox_fusion.value_or(fusion.listen);
+  fusion.image = options.sandbox_fusion_image.value_or(fusion.image);
+  if ((options.sandbox_fusion || options.sandbox_fusion_image) && fusion.listen.empty()) {
+    return fail(Code::invalid_request, "give --sandbox-fusion an address, such as 127.0.0.1:8080");
+  }
+  if (fusion.image.empty()) {
+    return fail(Code::invalid_request, "--sandbox-fusion-image must be an image's name");
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Config> parse_config(std::string_view text, const std::string& origin) {
@@ -304,9 +334,7 @@ Result<Config> load_config(const ServeOptions& options) {
     return fail(Code::invalid_request, "network.ca_file ", quote(file),
                 " must be a readable file of PEM certificates");
   }
-  config.listen = options.listen.value_or(config.listen);
-  config.node.name =
-      options.node.value_or(config.node.name.empty() ? host_name() : config.node.name);
+  DSEC_CHECK(take_flags(config, options));
 
   const std::string given = options.state_dir.value_or(config.node.state_directory);
   if (given.starts_with('~')) {

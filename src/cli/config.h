@@ -1,6 +1,7 @@
 // The server's settings: defaults, then the TOML file, then flags.
 #pragma once
 
+#include "api/sandbox_fusion/service.h"
 #include "backend/vm/vm_backend.h"
 #include "cli/server_commands.h"
 #include "cluster/settings.h"
@@ -18,6 +19,9 @@ struct Config {
   cluster::Settings cluster;
   http::TlsFiles tls;
   StoreAddress store;  // As written; load_config puts it in `node`.
+  std::string log_format = "text";
+  std::string log_requests = "failed";
+  api::sandbox_fusion::Settings sandbox_fusion;
 };
 
 // `origin` names the text in messages.

@@ -8,16 +8,26 @@
 #include <csignal>
 
 #include "api/api.h"
+#include "api/monitor/activity.h"
+#include "api/monitor/request_log.h"
 #include "backend/container/checks.h"
 #include "base/crypto.h"
-#include "base/log.h"
+#include "base/log_events.h"
 #include "cli/cluster_config.h"
 #include "cli/server_lock.h"
 #include "cluster/cluster.h"
+#include "http/heartbeat.h"
 #include "os/file.h"
 
 namespace dsec::cli {
 namespace {
+
+struct Listeners {
+  std::unique_ptr<http::Server> api;
+  std::unique_ptr<http::Server> sandbox_fusion;  // Null unless it was asked for.
+
+  std::string run_code_url() const { return sandbox_fusion->url() + "/run_code"; }
+};
 
 void prepare_process() {
   std::signal(SIGPIPE, SIG_IGN);
@@ -81,9 +91,12 @@ std::optional<uint32_t> id_from_sudo(const char* variable) {
 }
 
 // Clients take the file's appearance to mean that the server is ready, so it appears whole.
-Result<> announce(const std::string& directory, const std::string& url,
+Result<> announce(const std::string& directory, const Listeners& listeners,
                   const std::string& api_key) {
-  const boost::json::object settings{{"url", url}, {"api_key", api_key}};
+  boost::json::object settings{{"url", listeners.api->url()}, {"api_key", api_key}};
+  if (listeners.sandbox_fusion) {
+    settings["sandbox_fusion_url"] = listeners.run_code_url();
+  }
   const std::string draft = directory + "/node/client.json";
   DSEC_CHECK(replace_file(AT_FDCWD, draft, boost::json::serialize(settings) + "\n", 0600));
   if (const auto uid = id_from_sudo("SUDO_UID")) {
@@ -94,22 +107,42 @@ Result<> announce(const std::string& directory, const std::string& url,
   return {};
 }
 
+void start_serving(const Config& config, const Listeners& listeners,
+                   const http::Handlers& handlers) {
+  using api::monitor::Logged;
+  const Logged logged = config.log_requests == "all"      ? Logged::all
+                        : config.log_requests == "failed" ? Logged::failed
+                                                          : Logged::none;
+  spawn(listeners.api->serve(api::monitor::with_request_log(handlers, logged)));
+  if (listeners.sandbox_fusion) {
+    const api::sandbox_fusion::Settings& settings = config.sandbox_fusion;
+    auto translating = api::sandbox_fusion::make_handlers(settings, handlers, config.node.api_key,
+                                                          config.fncall.max_queued_bytes);
+    spawn(listeners.sandbox_fusion->serve(
+        http::with_heartbeat(api::monitor::with_request_log(std::move(translating), logged),
+                             from_seconds(settings.heartbeat_s))));
+    log_info("running code from ", listeners.run_code_url(), " in image ", quote(settings.image),
+             ", for anyone who reaches it");
+  }
+}
+
 // Everything is made to survive kill -9, so there is nothing else to wind up.
-Task<> run_until_stopped(Node& node, cluster::Cluster* cluster, http::Server& server,
-                         http::Handlers handlers) {
+Task<> run_until_stopped(const Config& config, Node& node, cluster::Cluster* cluster,
+                         const Listeners& listeners, http::Handlers handlers) {
   const NodeOptions& options = node.options();
   Result<> started;
-  spawn(server.serve(handlers));
+  spawn(api::monitor::sample_activity(node));
+  start_serving(config, listeners, handlers);
   if (cluster != nullptr) {
     started = co_await cluster->start(handlers);
   }
   if (started) {
-    started = announce(options.state_directory, server.url(), options.api_key);
+    started = announce(options.state_directory, listeners, options.api_key);
   }
   if (!started) {
     _exit(report_failure(started));
   }
-  log_info("serving ", server.url(), " from ", options.state_directory,
+  log_info("serving ", listeners.api->url(), " from ", options.state_directory,
            cluster != nullptr ? cat(", as node ", options.name, " at ", options.url) : "");
   co_await stop_signal();
   co_await node.drain(after(5s));
@@ -117,28 +150,44 @@ Task<> run_until_stopped(Node& node, cluster::Cluster* cluster, http::Server& se
   _exit(0);
 }
 
-Result<std::unique_ptr<http::Server>> listen(Config& config) {
+// The API's listener may take half the descriptors, and this one a quarter.
+Result<std::unique_ptr<http::Server>> listen_for_sandbox_fusion(const Config& config) {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  const size_t per_connection = config.tls.cert_file.empty() ? 1 : 3;
+  auto server = http::Server::listen(
+      config.sandbox_fusion.listen, {.connections = descriptors.rlim_cur / 4 / per_connection + 1});
+  return server ? std::move(server) : fail_within(server.error(), "--sandbox-fusion");
+}
+
+Result<Listeners> listen(Config& config) {
   DSEC_TRY(server, http::Server::listen(config.listen));
+  DSEC_TRY(fusion, config.sandbox_fusion.listen.empty() ? std::unique_ptr<http::Server>()
+                                                        : listen_for_sandbox_fusion(config));
   if (!config.tls.cert_file.empty()) {
     DSEC_TRY(tls, http::Tls::for_server(config.tls));
     server->secure_with(tls);
+    if (fusion) {
+      fusion->secure_with(tls);
+    }
   }
   const std::string url = server->url();
   config.node.api_port = parse_number<uint16_t>(url.substr(url.rfind(':') + 1)).value_or(0);
   DSEC_TRY(advertised, advertised_url(config, url));
   config.node.url = advertised;
-  return std::move(server);
+  return Listeners{std::move(server), std::move(fusion)};
 }
 
 Result<> run_server(const ServeOptions& options) {
   DSEC_TRY(config, load_config(options));
+  set_log_format(config.log_format == "json" ? LogFormat::json : LogFormat::text);
   DSEC_CHECK(complete_cluster_config(config, options));
   const std::string& directory = config.node.state_directory;
   DSEC_CHECK(require_support(directory));
   prepare_process();
   DSEC_TRY(lock, claim_state_directory(directory));
   std::ignore = lock;
-  DSEC_TRY(server, listen(config));
+  DSEC_TRY(listeners, listen(config));
   DSEC_TRY(own_key, load_api_key(directory));
   DSEC_TRY(own_records, auth::FileRecords::open(directory + "/node/projects"));
 
@@ -161,7 +210,7 @@ Result<> run_server(const ServeOptions& options) {
   const auto cluster =
       is_in_cluster ? std::make_unique<cluster::Cluster>(config.cluster, foothold, *node, peer_tls)
                     : nullptr;
-  run_loop(run_until_stopped(*node, cluster.get(), *server,
+  run_loop(run_until_stopped(config, *node, cluster.get(), listeners,
                              api::make_handlers(*node, config.cluster, cluster.get())));
   return {};
 }

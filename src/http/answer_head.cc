@@ -1,5 +1,7 @@
 #include "http/answer_head.h"
 
+#include "http/request_id.h"
+
 namespace dsec::http {
 namespace {
 
@@ -16,10 +18,12 @@ constexpr std::pair<unsigned, std::string_view> kReasons[] = {
     {409, "Conflict"},
     {410, "Gone"},
     {413, "Content Too Large"},
+    {422, "Unprocessable Content"},
     {429, "Too Many Requests"},
     {500, "Internal Server Error"},
     {501, "Not Implemented"},
     {503, "Service Unavailable"},
+    {504, "Gateway Timeout"},
 };
 
 }  // namespace
@@ -35,17 +39,25 @@ std::string_view reason_for(unsigned status) {
 
 bool may_have_body(unsigned status) { return status != 204 && status != 304; }
 
+Result<> append_headers(std::string& text, const Fields& headers, std::string_view request_id) {
+  for (const auto& [name, value] : headers) {
+    DSEC_CHECK(append_header(text, name, value));
+  }
+  if (request_id.empty() || !find_header(headers, kRequestIdHeader).empty()) {
+    return {};
+  }
+  return append_header(text, kRequestIdHeader, request_id);
+}
+
 Result<std::string> format_answer_head(const Head& head, const Framing& framing) {
   std::string text;
-  text.reserve(192);
+  text.reserve(256);
   text.append("HTTP/1.1 ").append(std::to_string(head.status)).append(" ");
   text.append(reason_for(head.status)).append("\r\n");
   if (!head.content_type.empty()) {
     DSEC_CHECK(append_header(text, "Content-Type", head.content_type));
   }
-  for (const auto& [name, value] : head.headers) {
-    DSEC_CHECK(append_header(text, name, value));
-  }
+  DSEC_CHECK(append_headers(text, head.headers, framing.request_id));
   if (may_have_body(head.status)) {
     if (framing.length) {
       text.append("Content-Length: ").append(std::to_string(*framing.length)).append("\r\n");

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "http/answer_head.h"
+#include "http/request_id.h"
 
 namespace dsec::http {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 // An unread body up to this size is read and dropped, to keep the connection.
 constexpr uint64_t kWorthDiscarding = 64 * kKiB;
 constexpr Duration kLingerSilence = 5s;
+constexpr std::string_view kContinue = "HTTP/1.1 100 Continue\r\n\r\n";
 
 // A socket's failure is the client's doing, and must not read as a platform fault.
 Failure client_failure(const Error& error, std::string_view late) {
@@ -58,6 +60,7 @@ Task<> Connection::serve() {
 Task<> Connection::answer_request() {
   progress_ = {};
   auto handled = co_await read_head();
+  progress_.request_id = request_id_for(find_header(parser_.head().headers, kRequestIdHeader));
   if (handled) {
     handled = co_await run_handler();
   }
@@ -80,7 +83,7 @@ Task<Result<>> Connection::run_handler() {
     reason = exception.what();
   } catch (...) {  // NOLINT(bugprone-empty-catch): reported below.
   }
-  log_warning(method(), " ", quote(parser_.head().target), " failed: ", reason);
+  log_warning("request ", progress_.request_id, " failed: ", reason);
   co_return Failure(Error{Code::internal, cat("unexpected failure: ", reason), Executed::unknown});
 }
 
@@ -120,6 +123,9 @@ Task<Result<>> Connection::read_head() {
 }
 
 std::string_view Connection::header(std::string_view name) const {
+  if (equal_ignoring_case(name, kRequestIdHeader)) {
+    return progress_.request_id;
+  }
   return find_header(parser_.head().headers, name);
 }
 
@@ -131,7 +137,7 @@ bool Connection::client_gone() const {
 Task<Result<std::string_view>> Connection::next_piece() {
   if (progress_.owes_continue && progress_.answer == Answer::none) {
     progress_.owes_continue = false;
-    DSEC_CO_CHECK(co_await send("HTTP/1.1 100 Continue\r\n\r\n"));
+    DSEC_CO_CHECK(co_await send(kContinue));
   }
   while (true) {
     DSEC_CO_TRY(piece, parser_.parse_body());
@@ -200,6 +206,17 @@ Task<Result<>> Connection::send(std::string_view first, std::string_view second)
   co_return ok();
 }
 
+void Connection::send_interim() {
+  if (progress_.answer != Answer::none || !parser_.done() || parser_.head().http_1_0) {
+    return;
+  }
+  const ssize_t sent =
+      ::send(stream_.fd(), kContinue.data(), kContinue.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent > 0 && sent < std::ssize(kContinue)) {
+    progress_.answer = Answer::broken;
+  }
+}
+
 Result<std::string> Connection::start_answer(const Head& head, std::optional<size_t> length,
                                              Answer state) {
   if (progress_.answer != Answer::none) {
@@ -214,7 +231,8 @@ Result<std::string> Connection::start_answer(const Head& head, std::optional<siz
   if (http_1_0 && !length) {
     progress_.keep_alive = false;
   }
-  DSEC_TRY(text, format_answer_head(head, Framing{length, progress_.keep_alive, http_1_0}));
+  const Framing framing{length, progress_.keep_alive, http_1_0, progress_.request_id};
+  DSEC_TRY(text, format_answer_head(head, framing));
   progress_.sends_body = may_have_body(head.status) && method() != "HEAD";
   progress_.in_chunks = !length && !http_1_0;
   progress_.answer = state;
@@ -266,9 +284,7 @@ Task<Result<>> Connection::finish() {
 Task<Result<Fd>> Connection::switch_protocols(std::string_view name, const Fields& headers) {
   std::string head =
       cat("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: ", name, "\r\n");
-  for (const auto& [header, value] : headers) {
-    DSEC_CO_CHECK(append_header(head, header, value));
-  }
+  DSEC_CO_CHECK(append_headers(head, headers, progress_.request_id));
   DSEC_CO_TRY(socket, own_fd(fcntl(stream_.fd(), F_DUPFD_CLOEXEC, 0), "take the connection"));
   progress_.answer = Answer::complete;
   progress_.keep_alive = false;

@@ -40,6 +40,9 @@ class Connection final : public Exchange {
   Task<Result<Fd>> switch_protocols(std::string_view name, const Fields& headers) override;
   std::string take_input() override { return parser_.take_input(); }
 
+  // Says "100 Continue", if the request is whole and has no answer yet. Does not wait.
+  void send_interim();
+
  private:
   enum class Answer : uint8_t { none, streaming, complete, broken };
 
@@ -51,6 +54,7 @@ class Connection final : public Exchange {
     bool sends_body = true;
     bool in_chunks = false;
     bool stopped_reading = false;
+    std::string request_id;
   };
 
   Task<Result<>> receive(Deadline deadline);

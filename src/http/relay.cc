@@ -2,6 +2,7 @@
 
 #include "http/answer_head.h"
 #include "http/proxy.h"
+#include "http/request_id.h"
 
 namespace dsec::http {
 namespace {
@@ -123,7 +124,14 @@ class Relayed {
 
 Message message_of(const Exchange& exchange) {
   const MessageHead& request = exchange.request();
-  return {request.method, target_after(request.target, 0), end_to_end(request.headers)};
+  Message message{request.method, target_after(request.target, 0), end_to_end(request.headers)};
+  std::erase_if(message.headers, [](const auto& header) {
+    return equal_ignoring_case(header.first, kRequestIdHeader);
+  });
+  if (const std::string_view id = exchange.header(kRequestIdHeader); !id.empty()) {
+    message.headers.emplace_back(kRequestIdHeader, id);
+  }
+  return message;
 }
 
 Task<Result<>> relay(Exchange& exchange, Message message, Link& link,

@@ -7,6 +7,7 @@
 #include "base/crypto.h"
 #include "base/log.h"
 #include "node/network/networks.h"
+#include "node/stop_counts.h"
 
 namespace dsec {
 namespace {
@@ -308,6 +309,7 @@ Task<Result<>> Sandboxes::stop(SandboxPtr sandbox, StopReason reason) {
     discard(*sandbox);  // Its steps were being run again, and it has no row yet.
     co_return ok();
   }
+  ++stop_counts[static_cast<size_t>(reason)];
   auto last_look = farewell_(sandbox);
   auto instance = std::move(sandbox->instance);
   sandbox->stack.reset();

@@ -39,11 +39,12 @@ Task<Result<>> stream(Exchange& exchange) {
 }
 
 TEST(Server, DecodesTheTargetAndAnswersWithALength) {
-  EXPECT_EQ(ask(echo,
-                "PUT /a%2Fb/c+d?x=1+2&y HTTP/1.1\r\nConnection: close\r\n"
-                "Content-Length: 2\r\n\r\nhi"),
-            "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 33\r\n"
-            "Connection: close\r\n\r\nPUT [a/b] [c+d] {x=1 2} {y=} <hi>");
+  EXPECT_EQ(
+      ask(echo,
+          "PUT /a%2Fb/c+d?x=1+2&y HTTP/1.1\r\nConnection: close\r\n"
+          "X-Request-Id: 7\r\nContent-Length: 2\r\n\r\nhi"),
+      "HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nX-Request-Id: 7\r\nContent-Length: 33\r\n"
+      "Connection: close\r\n\r\nPUT [a/b] [c+d] {x=1 2} {y=} <hi>");
 }
 
 TEST(Server, AnswersPipelinedRequestsInOrder) {

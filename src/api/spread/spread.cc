@@ -1,5 +1,6 @@
 #include "api/spread/spread.h"
 
+#include "api/monitor/trace.h"
 #include "api/spread/gathering.h"
 #include "api/v1/routes.h"
 #include "http/relay.h"
@@ -19,10 +20,18 @@ constexpr std::pair<std::string_view, OrderReader> kPlaced[] = {
     {"/v1/fncalls/batch", v1::order_of_batch},
     {"/v1/jobs/{job}/rollouts", v1::order_of_submission},
 };
-constexpr std::string_view kOfOneNode[] = {"/v1/usage", "/v1/store", "/v1/gc", "/v1/images/warm"};
+constexpr std::string_view kOfOneNode[] = {"/v1/usage",       "/v1/store",    "/v1/gc",
+                                           "/v1/images/warm", "/v1/activity", "/metrics"};
 
 std::optional<NodeId> node_in(std::string_view sandbox_id) {
   return sandbox_id.size() == 24 ? parse_number<NodeId>(sandbox_id.substr(16), 16) : std::nullopt;
+}
+
+Task<Result<>> relay_to(Call& call, NodeId id) {
+  monitor::Trace trace(call.exchange);
+  const auto relayed = co_await call.cluster->peers().relay(id, trace);
+  call.reported = std::move(trace.error);
+  co_return relayed;
 }
 
 // No other node has a record of it.
@@ -53,7 +62,7 @@ Task<Result<>> pass_to_owner(Call& call, const Route& route, NodeId owner) {
     DSEC_CO_CHECK(caught_up);
     co_return co_await route.handle(call);
   }
-  const auto relayed = co_await call.cluster->peers().relay(owner, call.exchange);
+  const auto relayed = co_await relay_to(call, owner);
   if (!relayed && relayed.error().code == Code::node_unavailable &&
       membership.roster()->is_lost(owner)) {
     const Sandbox lost{
@@ -79,7 +88,7 @@ Task<Result<>> pass_to_named(Call& call, const Route& route, std::string name) {
   if (call.cluster == nullptr || call.cluster->membership().roster()->find(id) == nullptr) {
     co_return fail(Code::not_found, "node ", quote(name), " not found; see \"dsec node ls\"");
   }
-  co_return co_await call.cluster->peers().relay(id, call.exchange);
+  co_return co_await relay_to(call, id);
 }
 
 Task<Result<>> place(Call& call, OrderReader read_order) {
@@ -95,6 +104,7 @@ Task<Result<>> place(Call& call, OrderReader read_order) {
                  : role == Errand::Role::home ? placement.place_as_home(message, order, abandoned)
                                               : placement.place(message, order, abandoned);
   DSEC_CO_TRY(reply, co_await std::move(placing));
+  call.reported = monitor::error_in_answer(reply.status, reply.headers, reply.body);
   co_return co_await pass_on(call, reply);
 }
 

@@ -27,16 +27,17 @@ std::span<const Route> audit_routes();
 std::span<const Route> project_routes();
 std::span<const Route> key_routes();
 std::span<const Route> node_routes();
+std::span<const Route> monitor_routes();
 
 inline const std::vector<Route>& routes() {
   static const std::vector<Route> all = [] {
     std::vector<Route> joined;
     for (const auto group :
-         {command_routes(), fncall_routes(),     sandbox_routes(), process_routes(),
-          file_routes(),    trajectory_routes(), fork_routes(),    device_routes(),
-          port_routes(),    job_routes(),        hosted_routes(),  image_routes(),
-          store_routes(),   audit_routes(),      verify_routes(),  network_routes(),
-          usage_routes(),   project_routes(),    key_routes(),     node_routes()}) {
+         {command_routes(),    fncall_routes(), sandbox_routes(), process_routes(), file_routes(),
+          trajectory_routes(), fork_routes(),   device_routes(),  port_routes(),    job_routes(),
+          hosted_routes(),     image_routes(),  store_routes(),   audit_routes(),   verify_routes(),
+          network_routes(),    usage_routes(),  project_routes(), key_routes(),     node_routes(),
+          monitor_routes()}) {
       joined.insert(joined.end(), group.begin(), group.end());
     }
     return joined;

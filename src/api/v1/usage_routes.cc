@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/json/value.hpp>
 
+#include "api/monitor/monitor_routes.h"
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
 #include "node/load/load_control.h"
@@ -170,8 +171,10 @@ json::object usage_schemas() {
   counts["disk_bytes"] = json::object{{"type", "integer"}};
   const json::object usage{{"$ref", "#/components/schemas/Usage"}};
   const json::object list{{"type", "array"}, {"items", usage}};
-  return {{"Usage", object_with(std::move(counts))},
-          {"NodeUsage", object_with({{"node", usage}, {"jobs", list}, {"sandboxes", list}})}};
+  json::object schemas = monitor_schemas();
+  schemas["Usage"] = object_with(std::move(counts));
+  schemas["NodeUsage"] = object_with({{"node", usage}, {"jobs", list}, {"sandboxes", list}});
+  return schemas;
 }
 
 }  // namespace dsec::api::v1
