@@ -185,6 +185,16 @@ def test_only_what_has_changed_runs_again(run):
     assert [id for id in tasks if second[id] != third[id]] == ["broken"]
 
 
+def test_a_task_that_was_refused_before_it_ran_is_tried_again(run):
+    run.write("tasks", {"a": TASK})
+    flags = ["--agent", SOLVE, "--allow", "llm.example:443", "--secret-env", "llm.example=TOKEN"]
+    run.options["env"] |= {"TOKEN": "short"}
+    assert "secret" in run.finish(1, *flags)["a"]["detail"]
+    run.options["env"] |= {"TOKEN": "long enough"}
+    assert run.finish(0, *flags)["a"]["status"] == "passed"
+    assert not [path for path in run.folder.rglob("*.*") if "long enough" in path.read_text()]
+
+
 def test_files_as_people_save_them_are_the_same_run(run):
     tasks = [TASK | {"id": "é"}, TASK | {"id": "😀"}]
     lines = [json.dumps(task, ensure_ascii=False) for task in tasks]

@@ -15,6 +15,11 @@ bool used_other_images(const json::object& result,
   });
 }
 
+// Then another try costs nothing, and what the server refused, such as a secret, may be mended.
+bool has_run_nothing(const json::object& result) {
+  return !result.contains("setup") && !result.contains("sandbox");
+}
+
 // Gives whether the attempt was at something that has changed since.
 bool take_up_attempt(PlannedTrial& planned, const JournalEntry& entry,
                      const std::map<std::string, std::string>& digests) {
@@ -53,7 +58,8 @@ EvalPlan plan_eval(std::vector<Trial> trials, const std::vector<JournalEntry>& e
       has_changed = take_up_attempt(planned, *entry, digests);
       unwanted.insert(entry->footprint.name);
     }
-    if (retries_broken && planned.result && has_status(*planned.result, TrialStatus::broken)) {
+    if (planned.result && has_status(*planned.result, TrialStatus::broken) &&
+        (retries_broken || has_run_nothing(*planned.result))) {
       planned.result.reset();
     }
     if (const auto verdict = foregone_verdict(planned.trial)) {
