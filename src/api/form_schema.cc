@@ -6,6 +6,10 @@
 namespace dsec::api {
 namespace {
 
+// Only Bytes may hold NUL.
+constexpr const char* kTextPattern = R"(^[^\x00]*$)";
+constexpr const char* kKeyPattern = R"(^[^=\x00]+$)";
+
 class Describer {
  public:
   explicit Describer(const Field& field) : field_(field) {}
@@ -13,18 +17,39 @@ class Describer {
   json::object operator()(bool*) const { return typed("boolean"); }
   json::object operator()(double*) const { return ranged("number", "minimum", "maximum"); }
   json::object operator()(int64_t*) const { return ranged("integer", "minimum", "maximum"); }
-  json::object operator()(Bytes*) const { return text(); }
+  json::object operator()(Bytes*) const { return ranged("string", "minLength", "maxLength"); }
   json::object operator()(std::string*) const { return text(); }
   json::object operator()(std::optional<std::string>*) const { return text(); }
-  json::object operator()(Choice*) const { return {{"type", json::array{"integer", "string"}}}; }
+
+  json::object operator()(Choice*) const {
+    json::object schema = text();
+    schema["type"] = field_.required ? json::array{"integer", "string"}
+                                     : json::array{"integer", "string", "null"};
+    const json::object number = ranged("integer", "minimum", "maximum");
+    schema.insert(number.begin(), number.end());
+    return schema;
+  }
+
   json::object operator()(std::vector<std::string>*) const {
-    return holding("array", "items", "string");
+    json::object schema = holder("array");
+    schema["items"] = {{"type", "string"}, {"pattern", kTextPattern}};
+    if (field_.range.least > 0) {
+      schema["minItems"] = 1;
+    }
+    return schema;
   }
 
   template <class Value>
   json::object operator()(std::map<std::string, Value>*) const {
-    return holding("object", "additionalProperties",
-                   std::is_same_v<Value, bool> ? "boolean" : "string");
+    constexpr bool kFlags = std::is_same_v<Value, bool>;
+    json::object schema = holder("object");
+    schema["propertyNames"].emplace_object()["pattern"] = kKeyPattern;
+    json::object& values = schema["additionalProperties"].emplace_object();
+    values["type"] = json::array{kFlags ? "boolean" : "string", "null"};
+    if (!kFlags) {
+      values["pattern"] = kTextPattern;
+    }
+    return schema;
   }
 
   json::object operator()(Switch*) const {
@@ -66,20 +91,23 @@ class Describer {
 
   json::object text() const {
     if (field_.one_of.empty()) {
-      return ranged("string", "minLength", "maxLength");
+      json::object schema = ranged("string", "minLength", "maxLength");
+      schema["pattern"] = kTextPattern;
+      return schema;
     }
     json::object schema = typed("string");
     json::array& words = schema["enum"].emplace_array();
     for (const std::string_view word : split(field_.one_of, ' ')) {
       words.emplace_back(word);
     }
-    words.emplace_back(nullptr);
+    if (!field_.required) {
+      words.emplace_back(nullptr);
+    }
     return schema;
   }
 
-  json::object holding(const char* type, const char* keyword, const char* inner) const {
+  json::object holder(const char* type) const {
     json::object schema = typed(type);
-    schema[keyword].emplace_object()["type"] = inner;
     schema["x-max-total-bytes"] = static_cast<int64_t>(field_.range.most);
     return schema;
   }

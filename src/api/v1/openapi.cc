@@ -1,5 +1,6 @@
 #include "api/v1/openapi.h"
 
+#include <algorithm>
 #include <boost/json/value.hpp>
 #include <cctype>
 
@@ -14,6 +15,11 @@ namespace dsec::api::v1 {
 namespace {
 
 constexpr std::string_view kUsualMethods = "get head post put patch delete options";
+
+constexpr const char* kDescription =
+    "A string's length is counted in bytes of UTF-8, and x-max-total-bytes bounds all strings of a "
+    "list or an object together. A null field is an absent one. Some fields have a format, or "
+    "exclude each other, and their descriptions say so. Answers may gain fields and values.";
 
 json::object content(std::string_view media_type, json::object schema) {
   json::object types;
@@ -35,6 +41,16 @@ json::object response(std::string_view description, std::string_view answer) {
   return described;
 }
 
+json::object schema_of_part(std::string_view name) {
+  if (name == "port") {
+    return {{"type", "integer"}, {"minimum", 1}, {"maximum", 65535}};
+  }
+  if (name == "process" || name == "index") {
+    return {{"type", "integer"}, {"minimum", 1}};
+  }
+  return {{"type", "string"}};
+}
+
 json::array parameters_of(const Route& route) {
   json::array parameters;
   const auto add = [&](std::string_view name, const char* place, bool required,
@@ -44,17 +60,30 @@ json::array parameters_of(const Route& route) {
   };
   for (const std::string_view part : split(route.path, '/')) {
     if (part.starts_with('{')) {
-      add(part.substr(1, part.size() - 2), "path", true, json::object{{"type", "string"}});
+      const std::string_view name = part.substr(1, part.size() - 2);
+      add(name, "path", true, schema_of_part(name));
     }
   }
   if (route.query != nullptr) {
     route.query([&](const Form& form) {
       for (const Field& field : form) {
-        add(field.name, "query", field.required, schema_of(field));
+        Field never_null = field;  // A query has no way to say null.
+        never_null.required = true;
+        add(field.name, "query", field.required, schema_of(never_null));
       }
     });
   }
   return parameters;
+}
+
+bool takes_key(const Route& route) {
+  bool found = false;
+  if (route.body != nullptr) {
+    route.body([&](const Form& form) {
+      found = std::ranges::count(form, std::string_view("key"), &Field::name) > 0;
+    });
+  }
+  return found;
 }
 
 json::object operation_of(const Route& route) {
@@ -64,14 +93,17 @@ json::object operation_of(const Route& route) {
       operation["requestBody"] = {{"required", true}, {"content", content(kJson, schema_of(form))}};
     });
   } else if (!route.raw_body.empty()) {
-    operation["requestBody"].emplace_object()["content"] = content(route.raw_body, {});
+    const json::object bytes{{"type", "string"}, {"format", "binary"}};
+    operation["requestBody"].emplace_object()["content"] = content(route.raw_body, bytes);
   }
   json::object& responses = operation["responses"].emplace_object();
   responses[cat(route.status)] = response("Success.", route.answer);
-  if (route.status == 201) {
+  if (route.status == 201 && takes_key(route)) {
     responses["200"] = response("It exists already, under this key.", route.answer);
   }
-  responses["default"] = response("An error.", "Error");
+  responses["default"] = route.method == kAnyMethod
+                             ? response("The service's own answer, or an Error.", route.answer)
+                             : response("An error.", "Error");
   return operation;
 }
 
@@ -100,7 +132,7 @@ json::object make_document() {
   json::array security;
   security.push_back(std::move(key));
   return {{"openapi", "3.1.0"},
-          {"info", {{"title", "dsec"}, {"version", DSEC_VERSION}}},
+          {"info", {{"title", "dsec"}, {"version", DSEC_VERSION}, {"description", kDescription}}},
           {"paths", std::move(paths)},
           {"components", std::move(components)},
           {"security", std::move(security)}};

@@ -68,7 +68,7 @@ struct CollectBody {
     return {
         {"dry_run", &request.dry_run, "Only say what would go."},
         {"empty_cache", &request.empty_cache, "Drop all of the cache that no sandbox has."},
-        {"forget_node", &request.forget_node, "The id of a node that is gone for good.", kName},
+        {"forget_node", &request.forget_node, "The id of a node that is gone for good.", {1, 64}},
     };
   }
 };
