@@ -215,11 +215,15 @@ def test_only_an_upgrade_or_a_removal_touches_the_service(machine, deb):
     machine.pretend_to_run_systemd()
     machine.dpkg("--install", deb)
     assert machine.take_unit_actions() == []
-    assert not list(machine.root.glob("etc/systemd/system/*/dsec.service"))
     machine.dpkg("--install", deb)
     assert machine.take_unit_actions() == ["try-restart"]
-    machine.dpkg("--remove", "dsec")
+    enabling = machine.root / "etc/systemd/system/multi-user.target.wants/dsec.service"
+    assert not enabling.is_symlink()
+    enabling.parent.mkdir(parents=True, exist_ok=True)
+    enabling.symlink_to("/lib/systemd/system/dsec.service")
+    machine.dpkg("--purge", "dsec")
     assert machine.take_unit_actions() == ["stop"]
+    assert not enabling.is_symlink()
 
 
 def test_sandboxes_and_data_outlive_an_upgrade_and_a_purge(machine, deb, start_server):
