@@ -3,8 +3,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "api/access.h"
-#include "api/monitor/request_metrics.h"
-#include "api/monitor/trace.h"
+#include "api/monitor/observation.h"
 #include "api/spread/spread.h"
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
@@ -43,13 +42,8 @@ std::optional<std::vector<std::string>> match(const Route& route,
 }
 
 Task<Result<>> carry_out(Call& call, const Route& route) {
-  const Deadline began = Clock::now();
-  monitor::Trace* trace = monitor::Trace::of(call.exchange);
-  if (trace != nullptr) {
-    trace->route = route.path;
-    trace->project = auth::shown_project(call.caller.project);
-    trace->sandbox = route.path.starts_with("/v1/sandboxes/") ? call.parameters[0] : "";
-  }
+  const bool is_of_sandbox = route.path.starts_with("/v1/sandboxes/");
+  const monitor::Observation observation(call, route, is_of_sandbox ? call.parameters[0] : "");
   Result<> handled = check_access(call.caller, route);
   if (handled && route.query == nullptr && route.method != kAnyMethod) {
     handled = call.read_query({});
@@ -57,17 +51,8 @@ Task<Result<>> carry_out(Call& call, const Route& route) {
   if (handled) {
     handled = co_await spread(call, route);
   }
-
-  const std::optional<Error> error = handled ? call.reported : handled.error();
   // Only where the client sent it, so that a sum over the nodes has each request once.
-  if (!call.errand) {
-    monitor::count_request(route, Clock::now() - began,
-                           error ? std::optional(error->code) : std::nullopt);
-  }
-  if (trace != nullptr) {
-    trace->is_counted = true;
-    trace->error = error;
-  }
+  observation.end(handled, !call.errand);
   co_return handled;
 }
 

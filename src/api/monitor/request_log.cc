@@ -112,14 +112,14 @@ Task<Result<>> handle_and_log(RequestLog& log, http::Exchange& exchange) {
   auto handled = co_await log.handlers.handle(trace);
   std::optional<std::pair<http::Head, std::string>> refusal;
   if (!handled) {
-    if (!trace.is_counted) {
-      count_unrouted(handled.error().code);
-    }
     trace.error = handled.error();
     if (trace.status == 0) {
       refusal = log.handlers.render_error(handled.error());
       trace.status = refusal->first.status;
     }
+  }
+  if (trace.error && !trace.is_counted) {
+    count_unrouted(trace.error->code);
   }
   trace.has_failed = trace.has_failed || trace.error.has_value();
   if (is_wanted(log, trace)) {

@@ -4,6 +4,9 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
+#include <algorithm>
+#include <unordered_map>
+
 #include "api/monitor/activity.h"
 #include "api/v1/routes.h"
 
@@ -23,10 +26,12 @@ struct RouteSeries {
 };
 
 std::optional<Work> work_of(const Route& route) {
+  constexpr std::string_view kOfCommands[] = {
+      "/v1/sandboxes/{id}/commands", "/v1/sandboxes/{id}/processes", "/process.Process/Start"};
   if (route.method != "POST") {
     return std::nullopt;
   }
-  if (route.path == "/v1/sandboxes/{id}/commands" || route.path == "/v1/sandboxes/{id}/processes") {
+  if (std::ranges::count(kOfCommands, route.path) > 0) {
     return Work::command;
   }
   return route.path == "/v1/sandboxes" ? std::optional(Work::create) : std::nullopt;
@@ -36,12 +41,13 @@ prometheus::Labels labels_of(const Route& route) {
   return {{"method", std::string(route.method)}, {"route", std::string(route.path)}};
 }
 
-// Every counter is there from the start: increase() does not see the step that makes a series.
+// The counters of /v1 and of errors are there from the start: increase() does not see the step that
+// makes a series.
 class RequestMetrics {
  public:
   RequestMetrics() {
     for (const Route& route : v1::routes()) {
-      routes_.push_back({add_outcomes(labels_of(route)), work_of(route)});
+      series_of(route);
     }
     for (const CodeTraits& code : all_codes()) {
       codes_.push_back(&errors_.Add({{"code", std::string(code.name)},
@@ -50,7 +56,7 @@ class RequestMetrics {
   }
 
   void count(const Route& route, Duration duration, std::optional<Code> error) {
-    RouteSeries& series = routes_.at(&route - v1::routes().data());
+    RouteSeries& series = series_of(route);
     if (error) {
       count_error(series.outcomes, *error);
       return;
@@ -71,6 +77,15 @@ class RequestMetrics {
   std::vector<prometheus::MetricFamily> collect() const { return registry_.Collect(); }
 
  private:
+  RouteSeries& series_of(const Route& route) {
+    auto found = routes_.find(&route);
+    if (found == routes_.end()) {
+      found = routes_.emplace(&route, RouteSeries{add_outcomes(labels_of(route)), work_of(route)})
+                  .first;
+    }
+    return found->second;
+  }
+
   Outcomes add_outcomes(prometheus::Labels labels) {
     const auto add = [&](const char* outcome) -> prometheus::Counter& {
       labels["outcome"] = outcome;
@@ -105,7 +120,7 @@ class RequestMetrics {
           .Help("How long the successful ones took, to the end of the answer.")
           .Register(registry_);
   Outcomes unrouted_ = add_outcomes({{"method", "*"}, {"route", "none"}});
-  std::vector<RouteSeries> routes_;
+  std::unordered_map<const Route*, RouteSeries> routes_;
   std::vector<prometheus::Counter*> codes_;
 };
 

@@ -16,7 +16,7 @@ struct Route;
 
 namespace dsec::api::monitor {
 
-// `route` is one of v1::routes().
+// The route must be static, which bounds the labels.
 void count_request(const Route& route, Duration duration, std::optional<Code> error);
 // One that was refused before it had a route: for its key, its path or its method.
 void count_unrouted(Code error);

@@ -26,6 +26,14 @@ std::optional<Error> error_in_answer(unsigned status, const http::Fields& header
   return code ? std::optional(Error{*code, cluster::text_in(error, "message")}) : std::nullopt;
 }
 
+Trace* Trace::of(http::Exchange& exchange) {
+  if (auto* trace = dynamic_cast<Trace*>(&exchange)) {
+    return trace;
+  }
+  const auto* wrapper = dynamic_cast<http::Forwarding*>(&exchange);
+  return wrapper != nullptr ? of(wrapper->inner()) : nullptr;
+}
+
 void Trace::note(const http::Head& head, std::string_view body) {
   status = head.status;
   has_failed = is_own_failure(status, head.headers);
