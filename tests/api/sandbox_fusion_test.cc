@@ -25,7 +25,9 @@ RC_GTEST_PROP(RunCode, ADamagedRequestIsNeverAPlatformFault, (char letter)) {
   std::string request = R"({"code":"a","language":"py","files":{"f":"QQ=="},"memory_limit_MB":1})";
   request[*rc::gen::inRange<size_t>(0, request.size())] = letter;
   const auto call = fncall_for(request);
-  RC_ASSERT(call || render_failure(call.error()).first.status == 422U);
+  if (!call) {
+    RC_ASSERT(render_failure(call.error()).first.status == 422U);
+  }
 }
 
 TEST(RunCode, EveryPlatformFaultHasTheStatusThatVerlRetries) {

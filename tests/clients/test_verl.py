@@ -91,4 +91,4 @@ def test_verl_retries_a_platform_fault_and_never_blames_the_code(reward, start_s
     cases = {"inputs": [""], "outputs": [""]}
     verdicts, [detail] = reward.check_correctness(run_code_url(server), cases, "")
     assert (verdicts, detail["status"]) == ([API_ERROR], "api_error")
-    assert server.log().count("status=504 code=image_not_found") == reward.utils.MAX_RETRIES
+    assert server.log().count("status=504 code=internal") == reward.utils.MAX_RETRIES

@@ -165,9 +165,10 @@ def test_a_wait_that_runs_out_and_a_missing_project_are_504(start_server):
     assert server.project_usage("judge")["total"]["fncalls"] == 1
 
 
-def test_a_missing_image_is_504_and_named(start_server):
-    fusion = Fusion(start_server(LISTEN + "sandbox_fusion.image = 'absent'", base=False))
-    fusion.try_run("").error(504, "image_not_found", "absent")
+def test_a_missing_image_is_the_platforms_fault(start_server):
+    server = start_server(LISTEN + "sandbox_fusion.image = 'absent'", base=False)
+    Fusion(server).try_run("").error(504, "internal", "absent", fault="platform")
+    assert scrape(server).total("dsec_requests_total", outcome="platform_fault") == 1
 
 
 def test_an_image_without_an_address_is_refused(dsec_binary, tmp_path):

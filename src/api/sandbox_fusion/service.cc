@@ -4,6 +4,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "api/dispatch.h"
+#include "api/monitor/request_metrics.h"
 #include "api/monitor/trace.h"
 #include "api/sandbox_fusion/translation.h"
 #include "api/v1/json_values.h"
@@ -57,14 +58,18 @@ Task<Result<http::Message>> read_call(const Translator& translator, http::Exchan
   co_return std::move(message);
 }
 
-// The client has had no say in the key or the project.
+// The client has had no say in the image, the key or the project. A mistake in those voids every
+// reward, so it must reach the operator's alerts as a platform fault.
 Error error_for_client(const http::Reply& reply) {
+  constexpr Code kOfSettings[] = {Code::image_not_found, Code::unauthenticated, Code::forbidden,
+                                  Code::not_found};
   Error error = cluster::error_in(reply);
-  if (error.code == Code::unauthenticated || error.code == Code::forbidden ||
-      error.code == Code::not_found) {
-    return {Code::internal, cat("check sandbox_fusion.project: ", error.message)};
+  if (std::ranges::count(kOfSettings, error.code) == 0) {
+    return error;
   }
-  return error;
+  monitor::count_unrouted(Code::internal);
+  const std::string_view key = error.code == Code::image_not_found ? "image" : "project";
+  return {Code::internal, cat("check sandbox_fusion.", key, ": ", error.message)};
 }
 
 // The client has few tries, and pays for a refusal with a wrong reward. So a call that was refused,

@@ -96,16 +96,10 @@ json::object response_with(std::string_view status, std::string_view message) {
 }
 
 unsigned status_for(Code code) {
-  switch (code) {
-    case Code::invalid_request:
-      return 422;
-    // The operator chose the image and the project, so these are not the code's fault either.
-    case Code::image_not_found:
-    case Code::quota_exceeded:
-      return 504;
-    default:
-      return traits(code).platform_fault ? 504 : traits(code).http_status;
+  if (traits(code).platform_fault || code == Code::quota_exceeded) {
+    return 504;
   }
+  return code == Code::invalid_request ? 422 : traits(code).http_status;
 }
 
 }  // namespace
