@@ -74,7 +74,7 @@ Task<Result<>> Remote::follow(std::string process, const OutputSink& sink) const
       unread.erase(0, end + 1);
       const json::object event = cluster::object_in(last_event.body);
       const std::string output = from_base64(text_in(event, "data_base64")).value_or("");
-      last_output = std::string(end_of(last_output + output));
+      last_output = std::string(end_of(cat(last_output, output)));
       sink(output);
     }
     return ok();
