@@ -8,6 +8,7 @@ import shutil
 import pytest
 from clients.adapting import FAULTS, HANG, fault_during_hang, pointed_at, run_example, run_python
 from harness.small_image import make_root
+from libdsec import RequestError
 
 pytest.importorskip("harbor")
 
@@ -155,6 +156,16 @@ def test_files_and_timeouts_behave_as_on_docker(server, make_task, tmp_path):
     assert reward_of(run_trial(make_task('[environment]\ndocker_image = "base"'), agent)) == 1
     assert (tmp_path / "back").read_text() == program.read_text()
     assert [path.read_text() for path in tmp_path.glob("trials/*/artifacts/**/note")] == ["kept\n"]
+
+
+def test_sparse_files_cannot_fill_the_hosts_disk(make_task, tmp_path):
+    async def agent(environment):
+        await environment.exec("mkdir /out; for n in 1 2 3; do truncate -s 12M /out/$n; done")
+        await environment.download_file("/out/1", tmp_path / "one")
+        with pytest.raises(RequestError, match="too_large"):
+            await environment.download_dir("/out", tmp_path / "all")
+
+    assert reward_of(run_trial(make_task(f"{PREBUILT}storage_mb = 16"), agent)) == 0
 
 
 def test_an_agent_that_runs_out_of_time_is_still_graded(make_task):

@@ -116,6 +116,15 @@ def test_odd_paths_raise_errors_that_inspect_shows_the_model():
     succeeded(in_a_sample(body))
 
 
+def test_a_full_disk_is_shown_to_the_model(tmp_path):
+    async def body():
+        with pytest.raises(PermissionError, match="No space left"):
+            await sandbox().write_file("/tmp/big", bytes(40 << 20))
+
+    text = "services: {default: {image: base, x-dsec: {disk_limit_mb: 16}}}"
+    succeeded(in_a_sample(body, config=write_compose(tmp_path, text)))
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_platform_fault_is_the_samples_error_and_no_observation(server, fault):
     with fault_during_hang(server, fault):

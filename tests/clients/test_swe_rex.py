@@ -116,6 +116,14 @@ def test_an_interactive_program_can_time_out_and_be_interrupted(server, runtime)
     assert bash(runtime, "echo back", is_interactive_command=True).output == "back"
 
 
+def test_a_command_is_not_typed_at_a_program_that_has_ended(runtime):
+    bash(runtime, f"echo ready; exec {HANG}", **PROMPT | {"expect": ["ready"]})
+    [program] = run(runtime.sandbox.list_processes())
+    run(program.signal("SIGKILL"))
+    run(program.wait(60))
+    assert bash(runtime, "echo next", is_interactive_command=True).output == "next"
+
+
 def test_commands_outside_a_session(runtime):
     result = execute(
         runtime, "echo $A $PWD; echo e >&2; exit 3", shell=True, env={"A": "1"}, cwd="/usr"

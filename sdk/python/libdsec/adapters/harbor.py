@@ -217,8 +217,18 @@ class DSecEnvironment(BaseEnvironment):
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
         async with self._started.use_path(source_path) as sandbox:
-            await sandbox.download_file(source_path, target_path, user=_ROOT)
+            await sandbox.download_file(
+                source_path, target_path, max_bytes=_room_of(sandbox), user=_ROOT
+            )
 
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         async with self._started.use_path(source_dir) as sandbox:
-            await sandbox.download_folder(source_dir, target_dir, user=_ROOT)
+            await sandbox.download_folder(
+                source_dir, target_dir, max_bytes=_room_of(sandbox), user=_ROOT
+            )
+
+
+def _room_of(sandbox: Sandbox) -> int | None:
+    """The bound on a download. Sparse files cost the agent nothing, and could fill this disk."""
+    limit_mb = sandbox.info.disk_limit_mb
+    return limit_mb << 20 if limit_mb else None

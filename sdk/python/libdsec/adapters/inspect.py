@@ -202,10 +202,14 @@ def _as_inspect_errors() -> Iterator[None]:
         yield
     except NotADirectoryError as error:
         raise FileNotFoundError(errno.ENOENT, error.strerror, error.filename) from error
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise PermissionError(error.errno, error.strerror, error.filename) from error
     except RequestError as error:
         if error.code == "sandbox_stopped":
             raise SandboxUnavailableError(error.message) from error
-        if error.code != "invalid_request":
+        if error.code not in ("invalid_request", "transfer_interrupted"):
             raise
         if error.message.startswith(("user ", "group ")):
             raise SandboxUserUnsupportedError(error.message) from error

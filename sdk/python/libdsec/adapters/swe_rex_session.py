@@ -102,7 +102,7 @@ class Session:
 
     async def _interact(self, action: BashAction) -> BashObservation:
         patterns = [re.compile(pattern, re.DOTALL) for pattern in action.expect]
-        program = self._program
+        program = await self._running_program()
         if program is None:
             program = self._program = await self._start_program(action.command)
         else:
@@ -120,6 +120,13 @@ class Session:
         # Programs that edit their own line echo it.
         output = _plain(before).lstrip().removeprefix(action.command.strip()).strip()
         return BashObservation(output=output, exit_code=0, expect_string=matched)
+
+    async def _running_program(self) -> Process | None:
+        """It may have ended since its last match, and what was typed at it would be lost."""
+        if self._program is None:
+            return None
+        async with self._guarded.use():
+            return self._program if (await self._program.refresh()).running else None
 
     async def _start_program(self, command: str) -> Process:
         """It gets the shell's folder, functions and exported variables."""
