@@ -1,6 +1,7 @@
 #include "cli/display.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <set>
 
@@ -14,6 +15,21 @@ constexpr std::string_view kClearLine = "\r\x1b[K";
 
 // There is nowhere to report a failure to.
 void write_to_stderr(std::string_view text) { static_cast<void>(write_all(STDERR_FILENO, text)); }
+
+std::atomic<bool>& is_bar_shown() {
+  static std::atomic<bool> shown = false;
+  return shown;
+}
+
+void write_over_bar(std::string_view lines) {
+  write_to_stderr(cat(is_bar_shown().exchange(false) ? kClearLine : "", lines));
+}
+
+// A line that wraps cannot be redrawn.
+void redraw_bar(std::string_view line) {
+  is_bar_shown() = true;
+  write_to_stderr(cat(kClearLine, to_utf8(line.substr(0, terminal_size().cols - 1U))));
+}
 
 bool starts_character(char byte) { return (static_cast<uint8_t>(byte) & 0xc0) != 0x80; }
 
@@ -48,12 +64,14 @@ std::string printable(std::string_view text) {
   return safe;
 }
 
+void show_line(std::string_view text) { write_over_bar(printable(text) + '\n'); }
+
 void notify(std::string_view message) {
   std::string text;
   for (const std::string_view line : split(trim(message), '\n')) {
     text += cat(text.empty() ? "dsec: " : "      ", printable(line), '\n');
   }
-  write_to_stderr(text);
+  write_over_bar(text);
 }
 
 Result<> print(std::string_view text) { return write_all(STDOUT_FILENO, text); }
@@ -123,7 +141,7 @@ Progress::Progress() : on_terminal_(isatty(STDERR_FILENO) != 0) {}
 
 Progress::~Progress() {
   if (on_terminal_) {
-    write_to_stderr(kClearLine);
+    write_over_bar("");
   }
 }
 
@@ -147,8 +165,13 @@ void Progress::show(std::string_view stage, uint64_t done, uint64_t total) {
   if (total > 0) {
     line.insert(0, draw_bar(done, total));
   }
-  // A line that wraps cannot be redrawn.
-  write_to_stderr(cat(kClearLine, to_utf8(line.substr(0, terminal_size().cols - 1U))));
+  redraw_bar(line);
+}
+
+void Progress::show_share(std::string_view text, uint64_t done, uint64_t total) const {
+  if (on_terminal_) {
+    redraw_bar(draw_bar(done, total) + printable(text));
+  }
 }
 
 }  // namespace dsec::cli

@@ -12,7 +12,10 @@ namespace dsec::cli {
 // With an escape in place of whatever a terminal could take as a command.
 std::string printable(std::string_view text);
 
-// A line on standard error, after "dsec: ".
+// A line on standard error, in place of a bar that is there.
+void show_line(std::string_view text);
+
+// Likewise, after "dsec: ". It may have more lines.
 void notify(std::string_view message);
 
 Result<> print(std::string_view text);
@@ -42,6 +45,8 @@ class Progress {
 
   // `total` is zero if unknown.
   void show(std::string_view stage, uint64_t done, uint64_t total);
+  // For things that are counted, and only on a terminal. `total` is not zero.
+  void show_share(std::string_view text, uint64_t done, uint64_t total) const;
 
  private:
   bool on_terminal_;

@@ -196,23 +196,24 @@ TEST(EvalJournal, CutAtAnyByteItKeepsItsWholeLinesAndTakesMore) {
   const Scratch scratch;
   const TaskSpec task = trial_from(kPlainTask).task;
   {
-    const auto journal = EvalJournal::open(scratch.path("run")).value();
-    EXPECT_THAT(EvalJournal::open(scratch.path("run")).error().message, HasSubstr("is using"));
-    ASSERT_TRUE(journal->end(journal->begin(task, "print").value(), {{"status", "passed"}}));
+    const auto journal = EvalJournal::open(scratch.path("run"), true).value();
+    EXPECT_THAT(EvalJournal::open(scratch.path("run"), true).error().message,
+                HasSubstr("is using"));
+    ASSERT_TRUE(journal->end(journal->begin(task, "print", {}).value(), {{"status", "passed"}}));
   }
   const std::string whole = scratch.read("run/journal.jsonl");
   std::mt19937 random(3);
   for (size_t size = whole.size(); size < whole.size() + 1; size -= 1 + random() % 24) {
     const std::string left = whole.substr(0, size);
     scratch.write("run/journal.jsonl", left);
-    ASSERT_TRUE(EvalJournal::open(scratch.path("run")).value()->begin(task, "next"));
-    const auto entries = EvalJournal::open(scratch.path("run")).value()->earlier();
+    ASSERT_TRUE(EvalJournal::open(scratch.path("run"), true).value()->begin(task, "next", {}));
+    const auto entries = EvalJournal::open(scratch.path("run"), true).value()->earlier();
     EXPECT_EQ(entries.size(), std::ranges::count(left, '\n') < 2 ? 1 : 2);
     EXPECT_EQ(entries.front().result.has_value(), left == whole);
     EXPECT_EQ(entries.back().fingerprint, "next");
   }
   scratch.write("run/journal.jsonl", whole + "{\n" + whole);
-  EXPECT_THAT(EvalJournal::open(scratch.path("run")).error().message, HasSubstr("line 4: "));
+  EXPECT_THAT(EvalJournal::open(scratch.path("run"), true).error().message, HasSubstr("line 4: "));
 }
 
 }  // namespace

@@ -108,6 +108,7 @@ def test_failures_broken_tasks_and_findings_are_kept_apart(run):
         "wrong": (TASK, "echo >/tmp/x", "failed", "verifier_failed"),
         "blank": (TASK, None, "failed", "empty_prediction"),
         "lost": (TASK, {"command": SOLVE, "cwd": "/nope"}, "failed", "invalid_request"),
+        "misplaced": (TASK, {"files": {"/proc/x": ""}}, "failed", "not_found"),
         "slow": (verified(command="sleep 99", timeout_s=0.1), SOLVE, "failed", "timed_out"),
         "vandal": (verified(cwd="/data"), "rm -r /data", "failed", "invalid_request"),
         "homeless": (verified(cwd="/nope"), SOLVE, "broken", "invalid_request"),
@@ -124,9 +125,11 @@ def test_failures_broken_tasks_and_findings_are_kept_apart(run):
     }
     report = run.report
     assert json.loads(run.done.stdout) == report and "\x1b" not in run.done.stderr
-    assert (report["version"], report["complete"], report["pass_rate"]) == (1, True, 2 / 8)
+    assert (report["version"], report["complete"], report["pass_rate"]) == (1, True, 2 / 9)
     assert report["audit"]["flagged_passes"] == ["../cheat\x1b"]
     assert report["audit"]["kinds"] == {"changed_program": 1}
+    summary = run.server.cli("eval", "tasks", "-p", "p", **run.options).stdout
+    assert "1 changed_program; 1 passed" in summary
     assert report["unmatched_predictions"] == ["stray"] and '"stray"' in run.done.stderr
     assert "/tmp/x" in results["wrong"]["verifier"]["dropped"]
     assert "oops" in (run.folder / "dsec-eval" / results["unready"]["log"]).read_text()
@@ -143,6 +146,28 @@ def test_an_agent_gets_its_prompt_layer_and_variables_and_is_graded_after_a_time
     flags = ["--agent", "bash /agent/run", "--layer", "my-agent", "-e", "MODEL=big"]
     result = run.finish(0, *flags, "--timeout", 1)["a"]
     assert (result["status"], result["work"]["outcome"]) == ("passed", "timed_out")
+
+
+def test_a_prediction_cannot_give_itself_more_time(run):
+    run.write("tasks", {"a": TASK})
+    run.write("p", {"a": {"command": {"command": "sleep 9", "timeout_s": 99}}})
+    assert run.finish(0, "-p", "p", "--timeout", 0.1)["a"]["work"]["outcome"] == "timed_out"
+
+
+def test_a_task_under_way_starts_again_if_the_agents_layer_was_mended(run, tmp_path):
+    def install(script):
+        (tmp_path / "agent").mkdir(exist_ok=True)
+        (tmp_path / "agent/run").write_text(script)
+        run.server.import_layer(tmp_path / "agent", "mended", at="/agent", replace=True)
+
+    run.write("tasks", {"a": TASK})
+    flags = ["--agent", "bash /agent/run", "--layer", "mended"]
+    install(WAIT)
+    with run.start(*flags):
+        pid = run.waiting()
+    os.kill(pid, signal.SIGKILL)
+    install(SOLVE)
+    assert run.finish(0, *flags)["a"]["status"] == "passed"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
@@ -216,11 +241,15 @@ def test_bad_input_is_refused_before_anything_runs(run):
     for flags, naming in [
         (["-p", "cut"], "cut: line 3: the file ends inside this prediction"),
         (["-p", "other"], "none of the tasks"),
+        (["--abandon"], 'no run in "dsec-eval"'),
         (["--solution", "--id", "z"], 'no task "z"'),
         (["--solution", "--agent", "x"], "one of --predictions, --agent and --solution"),
     ]:
         done = run.server.cli("eval", "tasks", *flags, cwd=run.folder)
         assert done.returncode == BAD_USAGE and naming in done.stderr, done.stderr
+    run.write("tasks", {"a": TASK | {"sandbox": {"lifetime_s": 5}}})
+    done = run.server.cli("eval", "tasks", "--solution", cwd=run.folder)
+    assert done.returncode == BAD_USAGE and "lifetime_s" in done.stderr
     assert not (run.folder / "dsec-eval").exists()
 
 

@@ -139,6 +139,14 @@ def test_patches_are_graded_by_named_tests(server, tmp_path, made, django_instan
     assert "installing" in logs["fix"] and "patching file" not in logs["merged"]
 
 
+def test_gits_patch_is_applied_whole_from_a_workdir_below_the_top(server, tmp_path, made):
+    verifier = {"command": "grep -F 'side * side' ../shapes.py", "keep": ["/testbed"]}
+    task = {"id": "a", "image": IMAGE, "sandbox": {"workdir": "/testbed/tests"}}
+    (tmp_path / "p").write_text(as_lines([{"id": "a", "patch": made["fix"]}]))
+    results = evaluate(server, tmp_path, [task | {"verifier": verifier}], 0, "-p", "p")
+    assert results["a"]["status"] == "passed"
+
+
 def test_an_agent_works_in_the_activated_testbed(server, tmp_path, instance):
     """It also spoils the repository, which the verifier takes from the image."""
     agent = f"grep -q area && python -c 'import only_in_testbed' && {FIX}; rm -r .git/objects"

@@ -169,13 +169,17 @@ class TrialAttempt {
     }
     bool is_own_harm = is_one_of(
         error.code, {Code::too_large, Code::disk_limit_exceeded, Code::transfer_interrupted});
-    if (error.code == Code::sandbox_stopped && !runner_.newest_sandbox().empty()) {
-      const auto stopped = api_.call({"GET", {"sandboxes", runner_.newest_sandbox()}});
-      if (!stopped && stops_the_run(stopped.error())) {
-        return Failure(stopped.error());
+    if (is_one_of(error.code, {Code::sandbox_stopped, Code::not_found}) &&
+        !runner_.newest_sandbox().empty()) {
+      const auto sandbox = api_.call({"GET", {"sandboxes", runner_.newest_sandbox()}});
+      if (!sandbox && stops_the_run(sandbox.error())) {
+        return Failure(sandbox.error());
       }
-      const std::string reason = stopped ? text_at(*stopped, "stop_reason") : "";
-      is_own_harm = reason == "disk_limit" || reason.starts_with("guest_");
+      const std::string reason = sandbox ? text_at(*sandbox, "stop_reason") : "";
+      // If the sandbox is there, what was not found is the place for a stage's file.
+      const bool lacks_path =
+          error.code == Code::not_found && sandbox && reason.empty() && !has_worked_;
+      is_own_harm = lacks_path || reason == "disk_limit" || reason.starts_with("guest_");
     }
     if (is_own_harm) {
       const bool is_of_work = !rollout_.empty() && rollout_ == runner_.newest_sandbox();

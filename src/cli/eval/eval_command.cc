@@ -87,7 +87,8 @@ void give_prediction(Trial& trial, Prediction prediction, double timeout_s) {
   trial.kind = prediction.is_patch ? Trial::Kind::patch : Trial::Kind::command;
   trial.work = std::move(prediction.stage);
   if (!prediction.is_patch && !trial.work.command.empty()) {
-    trial.work.command.emplace("timeout_s", timeout_s);
+    const double asked_s = real_at(trial.work.command, "timeout_s").value_or(timeout_s);
+    trial.work.command["timeout_s"] = std::min(asked_s, timeout_s);
     trial.work.command.emplace("clock", "fair");
   }
 }
@@ -155,7 +156,8 @@ EvalSettings settings_of_eval(const EvalOptions& options) {
 Result<int> evaluate_tasks(Arguments& arguments, const EvalOptions& options) {
   EvalSettings settings = settings_of_eval(options);
   auto trials = options.abandon ? std::vector<Trial>() : read_trials(options, settings.about);
-  const auto journal = trials ? EvalJournal::open(settings.folder) : Failure(trials.error());
+  const auto journal =
+      trials ? EvalJournal::open(settings.folder, !options.abandon) : Failure(trials.error());
   if (!journal) {
     notify(journal.error().message);
     return kBadUsage;

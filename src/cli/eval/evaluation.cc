@@ -60,7 +60,7 @@ class Evaluation {
     Api api = origin_.another(interrupt);
     for (const TaskFootprint& footprint : plan_.leftovers) {
       DSEC_CHECK(pause_for({}, interrupt));
-      clear(api, footprint, tally);
+      clear(api, footprint);
     }
     return in_parallel(due.size(), settings_.jobs,
                        [&](size_t index) { return settle(*due[index], interrupt, tally); });
@@ -94,18 +94,19 @@ class Evaluation {
     for (uint64_t retry = 0;; ++retry) {
       DSEC_CHECK(pause_for({}, interrupt));
       DSEC_TRY(footprint, planned.open ? *planned.open
-                                       : journal_.begin(planned.trial.task, planned.fingerprint));
+                                       : journal_.begin(planned.trial.task, planned.fingerprint,
+                                                        planned.images));
       planned.open = footprint;
       DSEC_TRY(ended, attempt_trial(api, planned.trial, footprint, settings_.retries));
       DSEC_CHECK(record(planned, footprint, ended));
-      clear(cleaner, footprint, tally);
+      clear(cleaner, footprint);
       if (!has_status(ended.result, TrialStatus::platform_fault) || retry == settings_.retries) {
         tally.show_end(ended.result);
         planned.result = std::move(ended.result);
         return {};
       }
-      tally.show_notice(cat("trying ", planned.trial.task.id,
-                            " again after a platform fault: ", text_at(ended.result, "detail")));
+      notify(cat("trying ", planned.trial.task.id,
+                 " again after a platform fault: ", text_at(ended.result, "detail")));
       DSEC_CHECK(pause_before_retry(retry, interrupt));
     }
   }
@@ -125,10 +126,10 @@ class Evaluation {
   }
 
   // The next run tries again if this fails.
-  void clear(Api& api, const TaskFootprint& footprint, EvalTally& tally) {
+  void clear(Api& api, const TaskFootprint& footprint) {
     if (const auto cleared = clear_attempt(api, journal_, footprint); !cleared) {
-      tally.show_notice(cat("the sandboxes or snapshot of ", footprint.name,
-                            " are left: ", cleared.error().message));
+      notify(cat("the sandboxes or snapshot of ", footprint.name,
+                 " are left: ", cleared.error().message));
     }
   }
 

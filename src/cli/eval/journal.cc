@@ -14,9 +14,12 @@ constexpr size_t kLongestJournalLine = 256 * kMiB;
 
 }  // namespace
 
-Result<std::unique_ptr<EvalJournal>> EvalJournal::open(const std::string& folder) {
+Result<std::unique_ptr<EvalJournal>> EvalJournal::open(const std::string& folder, bool may_be_new) {
   auto journal = std::make_unique<EvalJournal>();
   journal->path_ = folder + "/journal.jsonl";
+  if (!may_be_new && access(journal->path_.c_str(), F_OK) != 0) {
+    return fail(Code::invalid_request, "there is no run in ", quote(folder), "; give its --out");
+  }
   DSEC_CHECK(make_directories(AT_FDCWD, folder + "/logs", 0777));
   DSEC_TRY(opened, open_directory(AT_FDCWD, folder));
   DSEC_TRY(file, open_at(AT_FDCWD, journal->path_, O_RDWR | O_CREAT | O_APPEND, 0666));
@@ -67,7 +70,8 @@ Result<> EvalJournal::apply(const json::object& record, std::map<std::string, si
   if (event == "began" && !name.empty() && places.emplace(name, earlier_.size()).second) {
     earlier_.push_back({text_at(record, "task"),
                         text_at(record, "fingerprint"),
-                        {job_, name, flag_at(record, "snapshot")}});
+                        {job_, name, flag_at(record, "snapshot")},
+                        object_at(record, "images")});
   } else if (event == "ended" && places.contains(name)) {
     earlier_[places[name]].result = object_at(record, "result");
   } else if (event == "removed" && places.contains(name)) {
@@ -93,12 +97,14 @@ Result<> EvalJournal::append(const json::object& record) {
   return {};
 }
 
-Result<TaskFootprint> EvalJournal::begin(const TaskSpec& task, const std::string& fingerprint) {
+Result<TaskFootprint> EvalJournal::begin(const TaskSpec& task, const std::string& fingerprint,
+                                         const json::object& images) {
   TaskFootprint footprint{job_, cat(job_, '-', random_hex(6)), needs_snapshot(task)};
   DSEC_CHECK(append({{"event", "began"},
                      {"attempt", footprint.name},
                      {"task", task.id},
                      {"fingerprint", fingerprint},
+                     {"images", images},
                      {"snapshot", footprint.may_have_snapshot}}));
   return footprint;
 }

@@ -14,6 +14,7 @@ struct JournalEntry {
   std::string task;
   std::string fingerprint;
   TaskFootprint footprint;
+  json::object images;  // The digests of those that were stored when it began.
   std::optional<json::object> result;
   bool is_removed = false;  // Its footprint is.
 };
@@ -21,9 +22,8 @@ struct JournalEntry {
 // Any thread may use it.
 class EvalJournal {
  public:
-  // Makes the folder if need be, and holds it against other runs. A last line that a crash tore is
-  // dropped.
-  static Result<std::unique_ptr<EvalJournal>> open(const std::string& folder);
+  // Holds the folder against other runs. A last line that a crash tore is dropped.
+  static Result<std::unique_ptr<EvalJournal>> open(const std::string& folder, bool may_be_new);
 
   int folder() const { return folder_.get(); }
   const std::string& job() const { return job_; }
@@ -32,7 +32,8 @@ class EvalJournal {
   const std::vector<JournalEntry>& earlier() const { return earlier_; }
 
   // It is on disk before the server hears of it, so nothing there is ever unaccounted for.
-  Result<TaskFootprint> begin(const TaskSpec& task, const std::string& fingerprint);
+  Result<TaskFootprint> begin(const TaskSpec& task, const std::string& fingerprint,
+                              const json::object& images);
   Result<> end(const TaskFootprint& footprint, const json::object& result);
   Result<> note_removed(const TaskFootprint& footprint);
 

@@ -6,13 +6,25 @@
 namespace dsec::cli {
 namespace {
 
-// An image that has only been removed since leaves the result as good as it was.
-bool used_other_images(const json::object& result,
-                       const std::map<std::string, std::string>& digests) {
-  return std::ranges::any_of(object_at(result, "images"), [&](const auto& used) {
-    const auto stored = digests.find(std::string(used.key()));
-    return stored != digests.end() && used.value() != json::value(stored->second);
-  });
+json::object stored_images_of(const Trial& trial,
+                              const std::map<std::string, std::string>& digests) {
+  json::object images;
+  for (const std::string& name : images_of_trial(trial)) {
+    if (const auto stored = digests.find(name); stored != digests.end()) {
+      images[name] = stored->second;
+    }
+  }
+  return images;
+}
+
+// An image that has only been removed since leaves the attempt as good as it was.
+bool used_other_images(const JournalEntry& entry, const json::object& stored) {
+  const auto is_replaced = [&](const auto& used) {
+    const json::value* digest = stored.if_contains(used.key());
+    return digest != nullptr && *digest != used.value();
+  };
+  return std::ranges::any_of(entry.images, is_replaced) ||
+         (entry.result && std::ranges::any_of(object_at(*entry.result, "images"), is_replaced));
 }
 
 // Then another try costs nothing, and what the server refused, such as a secret, may be mended.
@@ -21,10 +33,8 @@ bool has_run_nothing(const json::object& result) {
 }
 
 // Gives whether the attempt was at something that has changed since.
-bool take_up_attempt(PlannedTrial& planned, const JournalEntry& entry,
-                     const std::map<std::string, std::string>& digests) {
-  if (entry.fingerprint != planned.fingerprint ||
-      (entry.result && used_other_images(*entry.result, digests))) {
+bool take_up_attempt(PlannedTrial& planned, const JournalEntry& entry) {
+  if (entry.fingerprint != planned.fingerprint || used_other_images(entry, planned.images)) {
     return true;
   }
   planned.result.reset();
@@ -52,10 +62,11 @@ EvalPlan plan_eval(std::vector<Trial> trials, const std::vector<JournalEntry>& e
   for (Trial& trial : trials) {
     PlannedTrial planned{.trial = std::move(trial)};
     planned.fingerprint = fingerprint_of(planned.trial);
+    planned.images = stored_images_of(planned.trial, digests);
     const auto& own = attempts[planned.trial.task.id];
     bool has_changed = false;
     for (const JournalEntry* entry : own) {
-      has_changed = take_up_attempt(planned, *entry, digests);
+      has_changed = take_up_attempt(planned, *entry);
       unwanted.insert(entry->footprint.name);
     }
     if (planned.result && has_status(*planned.result, TrialStatus::broken) &&

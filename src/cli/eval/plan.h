@@ -9,6 +9,7 @@ namespace dsec::cli {
 struct PlannedTrial {
   Trial trial;
   std::string fingerprint;
+  json::object images;  // The digests of those that are stored.
   std::optional<json::object> result;
   std::optional<TaskFootprint> open;  // An attempt that has begun, and not ended.
   json::array faults;                 // Of the attempts that a fault ended.

@@ -21,7 +21,7 @@ std::set<std::string> kinds_found_in(const json::object& result) {
 
 json::object sum_up_audits(const json::array& results) {
   json::array flagged, flagged_passes, with_gaps;
-  std::map<std::string, uint64_t> kinds;
+  std::map<std::string, int64_t> kinds;
   for (const json::value& value : results) {
     const json::object& result = value.get_object();
     const json::string id(text_at(result, "id"));
@@ -113,9 +113,10 @@ std::string summary_of_report(const json::object& report) {
     rows.push_back({label, cat(size_at(counts, status)),
                     list_counts(object_at(object_at(report, "reasons"), status))});
   }
-  if (const uint64_t faults = size_at(report, "faults_met"); faults > 0) {
+  if (const uint64_t faults = size_at(report, "faults_met");
+      faults > size_at(counts, "platform_fault")) {
     std::string& remark = rows.back().back();
-    remark += cat(remark.empty() ? "" : "; ", faults, " met, counting those that a retry mended");
+    remark += cat(remark.empty() ? "" : "; ", faults, " met in all attempts");
   }
   const json::object& audit = object_at(report, "audit");
   const size_t flagged = array_at(audit, "flagged").size();
@@ -123,6 +124,9 @@ std::string summary_of_report(const json::object& report) {
                   flagged == 0 ? ""
                                : cat(list_counts(object_at(audit, "kinds")), "; ",
                                      array_at(audit, "flagged_passes").size(), " passed")});
+  if (const size_t gaps = array_at(audit, "with_gaps").size(); gaps > 0) {
+    rows.push_back({"audit with gaps", cat(gaps)});
+  }
   if (const uint64_t pending = size_at(counts, "pending"); pending > 0) {
     rows.push_back({"pending", cat(pending)});
   }

@@ -17,18 +17,16 @@ class EvalTally {
   // For a result that was there from the start, and gets no line.
   void count(const json::object& result);
   void show_end(const json::object& result);
-  void show_notice(std::string_view text);
 
  private:
   void add(const json::object& result);
-  void write_line(std::string_view text);
-  void draw();
+  void draw() const;
 
   const uint64_t total_;
   const Deadline began_ = Clock::now();
   std::mutex mutex_;
   uint64_t ended_ = 0, passed_ = 0, failed_ = 0;
-  std::optional<Progress> bar_;
+  Progress bar_;
   std::jthread clock_;  // Last, since it uses the rest.
 };
 

@@ -19,6 +19,11 @@ patch --batch --forward --fuzz=5 --no-backup-if-mismatch --reject-file=- -p1 -i 
 git apply --check --reverse "$patch" || exit 1
 )sh";
 
+// The paths in git's own diffs start at the top. From below it, `git apply` skips the files that
+// are elsewhere, and succeeds.
+constexpr std::string_view kGoToTop = R"sh(
+cd -P "./$(git rev-parse --show-cdup 2>/dev/null)")sh";
+
 }  // namespace
 
 TaskStage stage_for_patch(std::string patch) {
@@ -29,11 +34,14 @@ TaskStage stage_for_patch(std::string patch) {
   if (!patch.ends_with('\n')) {
     patch += '\n';
   }
+  const bool is_of_git =
+      patch.starts_with("diff --git ") || patch.find("\ndiff --git ") != std::string::npos;
   TaskStage stage;
   stage.files[kUploadedPatch] = patch;
-  stage.command = {{"command", cat("patch=", kUploadedPatch, kApplyPatch)},
-                   {"merge_stderr", true},
-                   {"clock", "fair"}};
+  stage.command = {
+      {"command", cat("patch=", kUploadedPatch, is_of_git ? kGoToTop : "", kApplyPatch)},
+      {"merge_stderr", true},
+      {"clock", "fair"}};
   return stage;
 }
 

@@ -8,7 +8,8 @@ namespace dsec::cli {
 // The stage's exit code if the image has no program that applies patches.
 constexpr int64_t kNoPatchProgram = 127;
 
-// Applies it in the workdir, as leniently as SWE-bench does. Empty if the patch is blank.
+// Applies it as leniently as SWE-bench does: in the workdir, or if git wrote it, at the top of the
+// workdir's repository. Empty if the patch is blank.
 TaskStage stage_for_patch(std::string patch);
 
 }  // namespace dsec::cli

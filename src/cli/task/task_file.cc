@@ -64,7 +64,10 @@ Result<TaskStage> parse_stage(json::value value, std::optional<json::object>* ne
 Result<json::object> parse_sandbox(json::value value, const json::object& task) {
   json::value fields = value.is_null() ? json::value(json::object()) : std::move(value);
   api::v1::CreateBody body;
-  DSEC_CHECK(fill_part(lacking(body.form(), {"image", "layers", "job", "key", "wait_s"}), fields));
+  // Work that outlasted a lifetime would end as a platform fault, and so void its own result.
+  const api::Form form = lacking(
+      body.form(), {"image", "layers", "job", "key", "wait_s", "lifetime_s", "lifetime_end"});
+  DSEC_CHECK(fill_part(form, fields));
   for (const char* name : {"image", "layers"}) {
     if (const json::value* given = task.if_contains(name)) {
       fields.get_object()[name] = *given;
