@@ -4,6 +4,7 @@
 
 #include "api/access.h"
 #include "api/monitor/observation.h"
+#include "api/monitor/request_metrics.h"
 #include "api/spread/spread.h"
 #include "api/v1/answers.h"
 #include "api/v1/routes.h"
@@ -96,8 +97,12 @@ Task<Result<>> dispatch(Call& call) {
   if (methods.empty()) {
     co_return fail(Code::not_found, "no route ", quote(path), "; see /openapi.json");
   }
-  co_return fail(Code::method_not_allowed, quote(path), " takes ", methods, ", not ",
-                 quote(exchange.method()));
+  const Error refusal{Code::method_not_allowed,
+                      cat(quote(path), " takes ", methods, ", not ", quote(exchange.method()))};
+  monitor::count_unrouted(refusal.code);
+  auto rendered = render_error(refusal);
+  rendered.first.headers.emplace_back("Allow", methods);
+  co_return co_await call.exchange.respond(rendered.first, rendered.second);
 }
 
 std::pair<http::Head, std::string> render_error(const Error& error) {

@@ -5,6 +5,7 @@
 #include "api/dispatch.h"
 #include "cluster/json_reading.h"
 #include "http/in_memory.h"
+#include "http/request_id.h"
 
 namespace dsec::api {
 namespace {
@@ -28,6 +29,8 @@ Task<Result<json::object>> call_v1(const Call& call, std::string_view method,
       std::string(method),
       "/v1" + http::format_target(target),
       {{"Authorization", cat("Bearer ", call.api_key)},
+       {std::string(http::kRequestIdHeader),
+        std::string(call.exchange.header(http::kRequestIdHeader))},
        {std::string(kProjectHeader), std::string(auth::shown_project(call.caller.project))}},
       method == "GET" || method == "DELETE" ? "" : json::serialize(body)};
   const http::Handlers handlers{

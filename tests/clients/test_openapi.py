@@ -40,9 +40,10 @@ enabled = false
 enabled = false
 [checks.negative_data_rejection]
 expected-statuses = [400, 401, 403, 404, 405, 409, 410, 413, 501]
-# A 405 names the route's methods in its message, and has no Allow header.
-[checks.unsupported_method]
-enabled = false
+# A port takes any method.
+[[operations]]
+include-path-regex = "/http/"
+checks.unsupported_method.enabled = false
 """
 
 

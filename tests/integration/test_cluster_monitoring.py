@@ -3,6 +3,7 @@
 import pytest
 from harness import wait_until
 from harness.cluster import Cluster
+from harness.e2b_calls import E2BSandbox, control
 from harness.metrics import MONITORING, dashboard_queries, scrape, selectors_in
 from harness.sandbox_fusion import Fusion
 
@@ -46,6 +47,23 @@ def test_run_code_is_carried_out_by_another_node(cluster):
         assert scrape(a).total("dsec_cluster_nodes", state="cordoned") == 1
     assert answer.json()["run_result"]["stdout"] == "42\n"
     wait_until(lambda: answer.headers["X-Request-Id"] in b.log(), "the other node's line")
+
+
+def test_calls_of_e2b_are_counted_once_and_logged_on_both_nodes(cluster):
+    a, b = cluster.nodes
+    with cluster.placing_on(b):
+        box = E2BSandbox(a)
+    route = "/process.Process/Start"
+    started = box.start("true").expect(200)
+    described = control(a, "GET", f"/sandboxes/{box.id}").expect(200)
+    for answer in (started, described):
+        request_id = answer.headers["X-Request-Id"]
+        wait_until(lambda it=request_id: it in a.log() and it in b.log(), "both nodes' lines")
+    assert f"route={route} status=200" in b.log()
+    assert scrape(a).matching("dsec_requests_total", route=route) == []
+    assert scrape(b).total("dsec_requests_total", route=route, outcome="ok") == 1
+    control(a.with_key("wrong"), "GET", "/sandboxes").expect(401)
+    assert scrape(a).total("dsec_errors_total", code="unauthenticated") == 1
 
 
 def test_the_dashboard_and_the_rules_name_only_what_exists(cluster):

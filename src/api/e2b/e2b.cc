@@ -8,6 +8,7 @@
 #include "api/e2b/routes.h"
 #include "api/e2b/templates/templates.h"
 #include "api/e2b/tokens.h"
+#include "api/monitor/observation.h"
 #include "api/spread/spread.h"
 #include "http/parser.h"
 #include "http/with_headers.h"
@@ -26,6 +27,16 @@ bool starts_at(const http::Exchange& exchange, std::span<const std::string_view>
   return !exchange.segments().empty() && std::ranges::count(roots, exchange.segments()[0]) > 0;
 }
 
+// A control route counts as the /v1 calls that it makes, and one of envd at its sandbox's node.
+Task<Result<>> run_observed(Call& call, const Route& route) {
+  const bool is_envd = !starts_at(call.exchange, kControlRoots);
+  const bool is_of_sandbox = is_envd || route.path.find("/sandboxes/{") != std::string_view::npos;
+  const monitor::Observation observation(call, route, is_of_sandbox ? call.parameters[0] : "");
+  const auto handled = co_await route.handle(call);
+  observation.end(handled, is_envd);
+  co_return handled;
+}
+
 Task<Result<>> run_route(Call& call, std::initializer_list<std::span<const Route>> groups) {
   for (const auto group : groups) {
     for (const Route& route : group) {
@@ -34,7 +45,7 @@ Task<Result<>> run_route(Call& call, std::initializer_list<std::span<const Route
                             : std::nullopt;
       if (parameters) {
         std::ranges::move(*parameters, std::back_inserter(call.parameters));
-        return route.handle(call);
+        return run_observed(call, route);
       }
     }
   }
@@ -110,6 +121,9 @@ Task<Result<>> serve(Call& call) {
     co_return ok();
   }
   call.reported = served.error();
+  if (monitor::Trace* trace = monitor::Trace::of(call.exchange)) {
+    trace->error = served.error();
+  }
   const bool is_rpc = starts_at(call.exchange, std::span(kEnvdRoots).last(2));
   const auto rendered = render_for(is_control ? Face::control
                                    : is_rpc   ? Face::rpc
