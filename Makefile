@@ -5,17 +5,26 @@ VENV := build/venv
 PYTHON := $(VENV)/bin/python
 # Ray and the Kubernetes schemas are large, and only test-deploy needs them.
 DEPLOY_VENV := build/deploy-venv
+# Likewise for test-clients. The harnesses have one of their own, since Harbor needs Python 3.12.
+CLIENTS_VENV := build/clients-venv
+ADAPTERS_VENV := build/adapters-venv
+ADAPTER_TESTS := $(patsubst %,tests/clients/test_%.py,inspect inspect_self_check harbor \
+	mini_swe_agent swe_rex)
 FUZZ_SECONDS ?= 20
 # Tests mostly wait, so three at once suit even two cores.
 PARALLEL := --numprocesses 3 --dist worksteal
 
-.PHONY: build demo cluster-demo hacks test test-vms test-guest test-deploy bench lint sanitize fuzz \
-	sdk tools clean
+.PHONY: build package demo cluster-demo hacks test test-vms test-guest test-deploy test-clients \
+	bench lint sanitize fuzz sdk tools clean
 
 build:
 	@scripts/install-packages build
 	@test -f build/build.ninja || cmake --preset release
 	ninja -C build -j $(shell nproc) dsec
+
+package: build sdk
+	@scripts/install-packages package
+	scripts/package
 
 demo: build sdk
 	$(PYTHON) -m examples.demo $(DEMO_FLAGS)
@@ -44,6 +53,13 @@ test-deploy: build $(DEPLOY_VENV)/.tools
 	@scripts/install-packages deploy
 	@scripts/install-helm
 	$(SUDO) $(DEPLOY_VENV)/bin/python -m pytest tests/deploy $(PYTEST_FLAGS)
+
+test-clients: build tools $(CLIENTS_VENV)/.tools $(ADAPTERS_VENV)/.tools
+	@scripts/install-packages package clients
+	@scripts/install-promtool
+	$(SUDO) $(CLIENTS_VENV)/bin/python -m pytest $(PARALLEL) tests/clients \
+		$(addprefix --ignore=,$(ADAPTER_TESTS)) $(PYTEST_FLAGS)
+	$(SUDO) $(ADAPTERS_VENV)/bin/python -m pytest $(PARALLEL) $(ADAPTER_TESTS) $(PYTEST_FLAGS)
 
 bench: build tools
 	@scripts/install-packages bench cluster
@@ -94,6 +110,23 @@ $(DEPLOY_VENV)/.tools: tests/deploy/requirements.txt examples/ray_rollouts/requi
 	@scripts/install-packages build
 	python3 -m venv $(DEPLOY_VENV)
 	$(DEPLOY_VENV)/bin/python -m pip install --quiet --editable sdk/python --requirement $<
+	@touch $@
+
+$(CLIENTS_VENV)/.tools: requirements-dev.txt tests/clients/requirements.txt \
+		tests/clients/requirements-verl.txt sdk/python/pyproject.toml
+	@scripts/install-packages build
+	python3 -m venv $(CLIENTS_VENV)
+	$(CLIENTS_VENV)/bin/python -m pip install --quiet --editable sdk/python --requirement $< \
+		--requirement tests/clients/requirements.txt
+	$(CLIENTS_VENV)/bin/python -m pip install --quiet --no-deps \
+		--requirement tests/clients/requirements-verl.txt
+	@touch $@
+
+$(ADAPTERS_VENV)/.tools: requirements-dev.txt tests/clients/requirements-adapters.txt \
+		sdk/python/pyproject.toml
+	"$$(scripts/find-python312)" -m venv $(ADAPTERS_VENV)
+	$(ADAPTERS_VENV)/bin/python -m pip install --quiet --editable sdk/python --requirement $< \
+		--requirement tests/clients/requirements-adapters.txt
 	@touch $@
 
 clean:
