@@ -96,7 +96,7 @@ Task<Result<OutputStream::Item>> OutputStream::next(Deadline deadline) {
     return ended.all[0];
   });
   if (!item) {
-    co_return Failure(co_await agents_.explain(sandbox_, item.error()));
+    co_return Failure(co_await commands_.agents_.explain(sandbox_, item.error()));
   }
   if (const auto* output = std::get_if<protocol::Output>(&*item)) {
     keep(*output);
@@ -122,11 +122,16 @@ Task<Result<protocol::ProcessState>> OutputStream::vouch_for(protocol::ProcessSt
       !sandbox_->instance->has_hit_memory_limit()) {
     co_return exhausted("memory");
   }
-  DSEC_CO_CHECK(co_await agents_.store().check_process(sandbox_, ended.id, ending_of(ended)));
+  DSEC_CO_CHECK(
+      co_await commands_.agents_.store().check_process(sandbox_, ended.id, ending_of(ended)));
   // A server's process lives through much, so only one that failed is doubted.
   const Deadline began = sandbox_->process(ended.id).began;
   if (ended.exit_code != 0) {
-    DSEC_CO_CHECK(co_await agents_.sandboxes().networks().vouch_for(sandbox_, began, true));
+    DSEC_CO_CHECK(
+        co_await commands_.agents_.sandboxes().networks().vouch_for(sandbox_, began, true));
+    const protocol::Finished result{ended.outcome, ended.exit_code};
+    DSEC_CO_CHECK(sandbox_->live() ? ok() : Failure(sandbox_->gone(Executed::yes)));
+    DSEC_CO_CHECK(co_await commands_.check_cause(sandbox_, result, began));
   }
   co_return ended;
 }
@@ -145,7 +150,7 @@ Task<> OutputStream::log_end(Result<protocol::ProcessState> ending) {
     end_.exit_code = ending->exit_code;
     co_return Answer{wire::encode_fields(end_)};
   };
-  co_await steps_.perform(sandbox_, request, action);
+  co_await commands_.steps_.perform(sandbox_, request, action);
 }
 
 void Commands::adopt(const SandboxPtr& sandbox) {
@@ -364,7 +369,7 @@ Task<Result<OutputStream>> Commands::watch(SandboxPtr sandbox, protocol::Watch r
   if (auto found = answer.and_then(AgentLink::read<protocol::Done>); !found) {
     co_return Failure(co_await agents_.explain(sandbox, found.error()));
   }
-  co_return OutputStream(agents_, steps_, sandbox, std::move(link), request);
+  co_return OutputStream(*this, sandbox, std::move(link), request);
 }
 
 Task<Result<bool>> Commands::control(SandboxPtr sandbox, StepRequest request,

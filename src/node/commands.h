@@ -6,6 +6,7 @@
 
 namespace dsec {
 
+class Commands;
 struct LoadControl;
 class Stopwatch;
 
@@ -27,10 +28,8 @@ class OutputStream {
   // Nothing, if there was silence until the deadline.
   using Item = std::variant<std::monostate, protocol::Output, protocol::ProcessState>;
 
-  OutputStream(Agents& agents, Steps& steps, SandboxPtr sandbox, AgentLink link,
-               protocol::Watch request)
-      : agents_(agents),
-        steps_(steps),
+  OutputStream(Commands& commands, SandboxPtr sandbox, AgentLink link, protocol::Watch request)
+      : commands_(commands),
         sandbox_(std::move(sandbox)),
         link_(std::move(link)),
         process_(request.process),
@@ -43,8 +42,7 @@ class OutputStream {
   Task<> log_end(Result<protocol::ProcessState> ending);
   Task<Result<protocol::ProcessState>> vouch_for(protocol::ProcessState ended);
 
-  Agents& agents_;
-  Steps& steps_;
+  Commands& commands_;
   SandboxPtr sandbox_;
   AgentLink link_;
   uint32_t process_;
@@ -90,6 +88,8 @@ class Commands {
   }
 
  private:
+  friend class OutputStream;
+
   Task<> rejoin(SandboxPtr sandbox, trajectory::Intent intent);
   Task<Result<StepResult>> run_step(SandboxPtr sandbox, protocol::Run& request, StepRequest& step);
   Task<Result<bool>> control(SandboxPtr sandbox, StepRequest request,

@@ -33,9 +33,9 @@ StopReason overdue(const Sandbox& sandbox, Deadline now, int64_t unix_ms) {
   return is_due ? StopReason::idle_ttl : StopReason::none;
 }
 
-// A pause may wait for a transfer. If it fails, the next round tries again.
+// A pause would wait for a transfer, while the lifetime may be changed, so a later round does it.
 Task<> Expiry::pause(SandboxPtr sandbox) {
-  if (pausing_.insert(sandbox).second) {
+  if (sandbox->transfers == 0 && pausing_.insert(sandbox).second) {
     const auto paused = co_await pauses_.pause(sandbox, Cause::caller);
     if (paused) {
       pauses_.reclaim(sandbox);

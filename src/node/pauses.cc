@@ -157,7 +157,9 @@ Task<Result<>> Pauses::set_state(SandboxPtr sandbox, State state, Cause cause) {
   record.paused_at_ms = changes ? unix_millis() : record.paused_at_ms;
   record.paused_by = cause;
   Lifetime& lifetime = record.description.lifetime;
-  if (changes && state == State::running && lifetime.is_over(unix_millis())) {
+  // A pause by the platform must not prolong it.
+  if (sandbox->paused() && sandbox->record.paused_by == Cause::caller && state == State::running &&
+      lifetime.is_over(unix_millis())) {
     lifetime.start(unix_millis());
   }
   const auto write = [&]() -> Result<> {

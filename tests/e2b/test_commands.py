@@ -71,6 +71,13 @@ def test_a_reconnect_repeats_no_output(box):
     assert again.wait().stdout == "second\n"
 
 
+def test_an_unread_result_outlasts_many_commands(box, server):
+    process = server.post(f"/v1/sandboxes/{box.sandbox_id}/processes", {"command": "echo kept"})
+    for _ in range(40):
+        box.commands.run("true")
+    assert box.commands.connect(process.json()["pid"]).wait().stdout == "kept\n"
+
+
 def test_a_process_that_nobody_reads_goes_on(box):
     process = box.commands.run("read; seq 2000000; touch done", background=True, stdin=True)
     process.disconnect()

@@ -38,6 +38,11 @@ def test_a_user_has_only_that_users_rights_and_home(box):
             call("/root/mine")
 
 
+def test_a_name_cannot_pass_for_a_platform_fault(box):
+    with pytest.raises(e2b.FileNotFoundException, match="platform_fault"):
+        box.files.read("platform fault (internal)")
+
+
 def test_entries_are_described(box):
     box.files.write("/tmp/a/file", "12345", metadata={"Origin": "a test"})
     box.commands.run("cd /tmp/a; chmod 640 file; ln -s file link; ln -s gone broken; mkdir -p b/c")
@@ -99,7 +104,9 @@ def test_a_streamed_watch_ends_with_its_client(server):
         watch = await box.files.watch_dir("/tmp", on_event=events.put_nowait)
         await box.commands.run("mkdir /tmp/made")
         assert (await asyncio.wait_for(events.get(), 30)).name == "made"
+        await box.pause()
         await watch.stop()
+        await box.connect()
         return f"/v1/sandboxes/{box.sandbox_id}/processes/1"
 
     watcher = asyncio.run(play())

@@ -75,6 +75,15 @@ def test_a_port_is_reached_by_host_name_or_by_headers(server):
     by_host(server, box, 70000).expect(400)
 
 
+def test_a_projects_key_never_reaches_a_service(tenants, team):
+    runner = tenants.member(team)
+    box = serving(runner)
+    for name, value in [("Authorization", "Bearer {}"), ("X-API-Key", "{}"), ("Dsec-Key", "{}")]:
+        seen = by_host(runner, box, **{name: value.format(runner.api_key)}).expect(200).body
+        assert runner.api_key.encode() not in seen
+    assert b"its own" in by_host(runner, box, Authorization="Bearer its own").body
+
+
 def test_other_ports_need_a_token(server, sandbox):
     box = serving(server, network={"allowPublicTraffic": False})
     by_host(server, box).expect(403)

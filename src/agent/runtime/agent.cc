@@ -314,10 +314,11 @@ class Agent {
     return {};
   }
 
-  void forget_oldest_process() {
+  // Those whose end has been read do not crowd out the others.
+  void forget_oldest_process(bool of_those_seen) {
     std::vector<const Background*> ended;
     for (const auto& [id, process] : processes_) {
-      if (process->done() && !process->watched()) {
+      if (process->done() && !process->watched() && process->was_seen_to_end() == of_those_seen) {
         ended.push_back(process.get());
       }
     }
@@ -332,7 +333,8 @@ class Agent {
     std::erase_if(one_offs_, [](const auto& activity) { return activity->done(); });
     std::erase_if(shells_, [](const auto& entry) { return entry.second->done(); });
     std::erase_if(held_, [](const auto& entry) { return entry.second->never_ran(); });
-    forget_oldest_process();
+    forget_oldest_process(true);
+    forget_oldest_process(false);
     if (meminfo_due_ != kNever && (running() == 0 || WorkClock::now() >= meminfo_due_)) {
       workload_.refresh_meminfo();
       meminfo_due_ = running() == 0 ? kNever : WorkClock::after(kMeminfoPeriod);

@@ -263,7 +263,8 @@ void Background::feed_watchers() {
         } else if (!state_.running) {
           watcher.peer->send(protocol::Processes{{state_}});
         }
-        return !state_.running;
+        was_seen_to_end_ = !state_.running;
+        return was_seen_to_end_;
       }
       watcher.peer->send(*piece);
       watcher.offset = piece->offset + piece->bytes.size();

@@ -20,6 +20,7 @@ class Background final : public Activity {
   const protocol::ProcessState& state() const { return state_; }
   uint64_t token() const { return token_; }
   Deadline ended_at() const { return ended_at_; }
+  bool was_seen_to_end() const { return was_seen_to_end_; }
   bool watched() const { return !watchers_.empty() || is_awaited(); }
 
   // Each answers the peer, now or later.
@@ -65,6 +66,7 @@ class Background final : public Activity {
   bool terminal_ = false;
   bool keep_output_ = false;
   bool no_input_ = false;
+  bool was_seen_to_end_ = false;
   bool timed_out_ = false;
   bool close_input_ = false;
   Deadline deadline_ = kNever;

@@ -105,6 +105,13 @@ Task<Result<>> serve_inside(Call& call, const std::optional<Destination>& destin
   co_return co_await serve_at(call, *destination);
 }
 
+Face face_inside(const http::Exchange& exchange) {
+  if (starts_at(exchange, std::span(kEnvdRoots).last(2))) {
+    return Face::rpc;
+  }
+  return is_at(exchange, "/health") ? Face::health : Face::files;
+}
+
 }  // namespace
 
 bool is_wanted(const http::Exchange& exchange) {
@@ -124,11 +131,8 @@ Task<Result<>> serve(Call& call) {
   if (monitor::Trace* trace = monitor::Trace::of(call.exchange)) {
     trace->error = served.error();
   }
-  const bool is_rpc = starts_at(call.exchange, std::span(kEnvdRoots).last(2));
-  const auto rendered = render_for(is_control ? Face::control
-                                   : is_rpc   ? Face::rpc
-                                              : Face::envd,
-                                   served.error());
+  const auto rendered =
+      render_for(is_control ? Face::control : face_inside(call.exchange), served.error());
   // That fails if an answer has begun, which is then cut off.
   const auto told = co_await call.exchange.respond(rendered.first, rendered.second);
   co_return told ? ok() : served;

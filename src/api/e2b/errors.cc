@@ -8,6 +8,7 @@ namespace dsec::api::e2b {
 namespace {
 
 constexpr std::string_view kNotFoundWords = "was not found";
+constexpr std::string_view kFaultWords = "platform fault";
 
 unsigned status_for(const Error& error, Face face) {
   const bool is_control = face == Face::control;
@@ -15,7 +16,7 @@ unsigned status_for(const Error& error, Face face) {
     case Code::sandbox_stopped:
       return is_control ? 404 : 502;
     case Code::sandbox_lost:
-      return is_control ? 500 : 502;
+      return face == Face::health ? 502 : 500;
     case Code::port_closed:
     case Code::port_failed:
       return 502;
@@ -30,12 +31,12 @@ std::string_view rpc_code_for(const Error& error) {
   if (error.code == Code::name_exists) {
     return "already_exists";
   }
+  // Only a sandbox that has ended is "unavailable": the JavaScript SDK drops that one's message.
   constexpr std::pair<unsigned, std::string_view> kByStatus[] = {
       {400, "invalid_argument"},    {401, "unauthenticated"},  {403, "permission_denied"},
       {404, "not_found"},           {405, "unimplemented"},    {408, "deadline_exceeded"},
       {409, "failed_precondition"}, {413, "invalid_argument"}, {429, "resource_exhausted"},
-      {501, "unimplemented"},       {502, "unavailable"},      {503, "unavailable"},
-      {507, "failed_precondition"},
+      {501, "unimplemented"},       {502, "unavailable"},      {507, "failed_precondition"},
   };
   const unsigned status = status_for(error, Face::rpc);
   const auto* found = std::ranges::find(kByStatus, status, [](auto entry) { return entry.first; });
@@ -45,11 +46,16 @@ std::string_view rpc_code_for(const Error& error) {
 json::value message_for(const Error& error) {
   const CodeTraits& kind = traits(error.code);
   if (kind.platform_fault && error.code != Code::unsupported) {
-    return v1::text(cat("platform fault (", kind.name, "): ", error.message));
+    return v1::text(cat(kFaultWords, " (", kind.name, "): ", error.message));
+  }
+  // It may quote a name that the sandbox chose.
+  std::string message = error.message;
+  for (size_t at = 0; (at = message.find(kFaultWords, at)) != std::string::npos;) {
+    message[at + kFaultWords.find(' ')] = '_';
   }
   const bool lacks_words = error.code == Code::sandbox_stopped &&
                            error.message.find(kNotFoundWords) == std::string::npos;
-  return v1::text(cat(lacks_words ? cat("the sandbox ", kNotFoundWords, ": ") : "", error.message));
+  return v1::text(cat(lacks_words ? cat("the sandbox ", kNotFoundWords, ": ") : "", message));
 }
 
 }  // namespace

@@ -65,9 +65,10 @@ http::Fields without_credentials(http::Fields headers) {
     const auto is_it = [&](std::string_view name) {
       return http::equal_ignoring_case(header.first, name);
     };
-    // X-API-Key may also be the service's own.
+    // The last two may also be the service's own.
     return is_it(kAccessHeader) || is_it(kTrafficHeader) ||
-           (is_it(kApiKeyHeader) && header.second.starts_with("e2b_"));
+           ((is_it(kApiKeyHeader) || is_it("Authorization")) &&
+            header.second.find("e2b_") != std::string::npos);
   });
   return headers;
 }
@@ -153,8 +154,9 @@ Task<Result<>> pass_to_port(Call& call) {
   }
   DSEC_CO_CHECK(check_running(*sandbox));
   http::WithHeaders exchange(call.exchange, without_credentials(call.exchange.request().headers));
+  const std::string secret(call.api_key.empty() ? call.node.options().api_key : call.api_key);
   const http::ProxyRoute route{"", http::target_after(exchange.request().target, 0),
-                               destination.port, call.node.options().api_key, destination.by_host};
+                               destination.port, secret, destination.by_host};
   DSEC_CO_TRY(service, co_await call.node.ports().connect(sandbox, destination.port));
   co_return co_await http::proxy_request(exchange, route, *service);
 }

@@ -1,6 +1,7 @@
 // A sandbox's life: create, connect, timeout, pause, fork, network and kill.
 #include <algorithm>
 
+#include "api/e2b/errors.h"
 #include "api/e2b/network_settings.h"
 #include "api/e2b/reach.h"
 #include "api/e2b/templates/templates.h"
@@ -13,6 +14,8 @@ namespace dsec::api::e2b {
 namespace {
 
 constexpr double kUsualTimeout = 300;
+// They are labels, as is one of ours.
+constexpr size_t kMostMetadata = 63;
 // The SDKs give up on a request after 60 s.
 constexpr double kCreatePatience = 55;
 
@@ -76,6 +79,9 @@ Result<json::object> fields_for(const Call& call, NewSandbox& wanted, json::obje
   DSEC_CHECK(fill_from_object(wanted.form(), body));
   if (!wanted.keeps_memory) {
     return no_pause_without_memory();
+  }
+  if (wanted.metadata.size() > kMostMetadata) {
+    return fail(Code::invalid_request, "\"metadata\" may have ", kMostMetadata, " entries");
   }
   DSEC_TRY(network, read_network(std::move(settings), wanted.allows_internet));
   json::object labels = v1::pairs_of(v1::as_entries(wanted.metadata)).as_object();
@@ -213,8 +219,10 @@ Task<Result<>> fork_sandbox(Call& call) {
   DSEC_CO_TRY(forked, co_await act_on(call, call.parameters[0], "POST", "fork", request));
   json::value results = json::array();
   for (const json::value& fork : items_in(forked, "sandboxes")) {
-    DSEC_CO_TRY(timed, co_await set_lifetime(call, text_in(fork.as_object(), "id"), timeout));
-    results.get_array().push_back(json::object{{"sandbox", access_view(call, timed)}});
+    const auto timed = co_await set_lifetime(call, text_in(fork.as_object(), "id"), timeout);
+    results.get_array().push_back(
+        timed ? json::object{{"sandbox", access_view(call, *timed)}}
+              : json::object{{"error", plain_error(timed.error(), Face::control)}});
   }
   co_return co_await answer_with(call, 201, results);
 }

@@ -5,9 +5,12 @@
 #include <unordered_set>
 
 #include "base/crypto.h"
+#include "base/scope_exit.h"
 
 namespace dsec::api::e2b {
 namespace {
+
+constexpr unsigned kMostSearches = 16;
 
 class RecentTokens {
  public:
@@ -98,7 +101,15 @@ Task<Result<http::Fields>> headers_for_signature(const http::Exchange& exchange)
       cat(given("path"), exchange.method() == "GET" ? ":read:" : ":write:", given("username"), ':');
   const std::string behind = expiry.empty() ? "" : cat(':', expiry);
   const RecentTokens& tokens = recent_tokens();
-  const bool is_plausible = before.size() < 5 * kKiB;
+  const bool is_plausible = before.size() + behind.size() < 5 * kKiB &&
+                            given("signature").size() == signature_of("").size();
+  // Anyone can ask for a search, so only a few run at once.
+  static unsigned searches = 0;
+  if (searches >= kMostSearches) {
+    co_return fail(Code::quota_exceeded, "too many signed URLs are being checked; try again");
+  }
+  ++searches;
+  const ScopeExit ended([] { --searches; });
   for (uint64_t left = tokens.count(); is_plausible && left > 0; --left) {
     const RecentTokens::Entry* entry = tokens.find(left - 1);
     if (entry == nullptr) {

@@ -76,3 +76,12 @@ test("a template is built, and a snapshot taken", async () => {
   const copy = await Sandbox.create(snapshotId, offline);
   assert.equal(await copy.files.read("note"), "built\nlater\n");
 });
+
+test("a lost sandbox is a platform fault", async () => {
+  const sandbox = await Sandbox.connect(process.env.DOOMED_SANDBOX);
+  process.kill(Number(process.env.DOOMED_AGENT), "SIGKILL");
+  await assert.rejects(sandbox.commands.run("true"), /platform fault/);
+  await assert.rejects(sandbox.files.read("/etc/passwd"), /platform fault/);
+  await assert.rejects(sandbox.files.exists("/"), /platform fault/);
+  assert.equal(await sandbox.isRunning(), false);
+});

@@ -10,6 +10,7 @@ namespace dsec::api::e2b {
 namespace {
 
 constexpr uint64_t kLargestListing = 4 * kMiB;
+constexpr ptrdiff_t kMostEntries = 20'000;
 
 std::string permissions_of(char kind, int64_t mode) {
   std::string letters = cat(kind, "rwxrwxrwx");
@@ -46,13 +47,13 @@ Task<Result<std::vector<json::object>>> Files::run(std::vector<std::string> argv
   if (result.exit_code != 0) {
     co_return Failure(builtin_failure(result.outcome, result.exit_code, result.err));
   }
-  if (result.truncated || result.out.size() > kLargestListing) {
-    co_return fail(Code::too_large, "a listing may be ", kLargestListing / kMiB,
-                   " MiB long; ask for less depth");
+  if (result.truncated || result.out.size() > kLargestListing ||
+      std::ranges::count(result.out, '\n') > kMostEntries) {
+    co_return fail(Code::too_large, "a listing may have ", kMostEntries, " entries, in ",
+                   kLargestListing / kMiB, " MiB; ask for less depth");
   }
   std::vector<json::object> objects;
   for (const std::string_view line : split(result.out, '\n')) {
-    // Whatever else a broken agent prints must not become a large answer.
     if (json::object object = cluster::object_in(line); object.contains("path")) {
       objects.push_back(std::move(object));
     }

@@ -116,12 +116,19 @@ Task<Result<uint32_t>> start_watcher(const Files& files, const WatchRequest& wan
   co_return started.value.id;
 }
 
-Task<Result<>> stop_watcher(const Files& files, uint32_t id) {
+Task<Result<>> stop_watcher(Node& node, SandboxPtr sandbox, uint32_t id) {
   protocol::Kill request{id};
-  const Step step = files.call.step("");
-  DSEC_CO_CHECK(co_await files.call.node.commands().control(files.sandbox, trajectory::Kind::kill,
-                                                            request, step));
+  const Step step;
+  DSEC_CO_CHECK(co_await node.commands().control(sandbox, trajectory::Kind::kill, request, step));
   co_return ok();
+}
+
+// A kill would resume the sandbox.
+Task<> stop_watcher_once_running(Node& node, SandboxPtr sandbox, uint32_t id) {
+  while (sandbox->paused()) {
+    co_await sleep_for(1s);
+  }
+  co_await stop_watcher(node, sandbox, id);
 }
 
 Task<Result<>> pass_events(RpcStream& rpc, const Files& files, uint32_t id) {
@@ -155,9 +162,7 @@ Task<Result<>> watch_folder(Call& call) {
   DSEC_CO_TRY(files, co_await files_of(call));
   DSEC_CO_TRY(id, co_await start_watcher(files, wanted, false));
   auto outcome = co_await pass_events(rpc, files, id);
-  if (!files.sandbox->paused()) {  // A kill would resume it.
-    co_await stop_watcher(files, id);
-  }
+  spawn(stop_watcher_once_running(call.node, files.sandbox, id));
   co_return co_await rpc.end(std::move(outcome));
 }
 
@@ -198,7 +203,7 @@ Task<Result<>> poll_watcher(Call& call) {
 Task<Result<>> remove_watcher(Call& call) {
   DSEC_CO_TRY(id, co_await read_watcher_id(call));
   DSEC_CO_TRY(files, co_await files_of(call));
-  DSEC_CO_CHECK(co_await stop_watcher(files, id));
+  DSEC_CO_CHECK(co_await stop_watcher(call.node, files.sandbox, id));
   co_return co_await call.answer(200, json::object());
 }
 
