@@ -19,6 +19,16 @@ def run_step(purpose: str, *command: "str | Path") -> None:
         sys.exit(f"demo: could not {purpose}:\n{done.stdout.strip()}")
 
 
+def refuse_others_folders(path: Path) -> None:
+    """Under `sudo -E`, root would run the caller's programs, and leave its own files there."""
+    for folder in (path, *path.parents):
+        if os.geteuid() == 0 and folder.exists() and folder.stat().st_uid != 0:
+            sys.exit(
+                f"demo: root will not run Python from {path}, since another user owns {folder}\n"
+                "Run the demo without sudo, which it calls for the server, or pass --cache-dir."
+            )
+
+
 def python_with_libdsec(cache: Path, lack: ImportError) -> Path:
     """That of the demo's own environment, which is made anew when the wheel or Python changes."""
     environment = cache.resolve() / "venv"
@@ -30,6 +40,7 @@ def python_with_libdsec(cache: Path, lack: ImportError) -> Path:
         )
     if Path(sys.prefix) == environment:
         sys.exit(f"demo: {lack}; remove {environment}, and the demo makes it anew")
+    refuse_others_folders(environment)
 
     python = environment / "bin/python"
     stamp = environment / "made-from"
@@ -39,9 +50,10 @@ def python_with_libdsec(cache: Path, lack: ImportError) -> Path:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (python.exists() and stamp.exists() and stamp.read_text() == origin):
             print(f"Installing libdsec into {environment}. This happens once.", flush=True)
-            make = [sys.executable, "-m", "venv", "--clear"]
+            # Without -I, a venv.py or pip.py in the current folder would run instead.
+            make = [sys.executable, "-I", "-m", "venv", "--clear"]
             run_step("make a virtual environment", *make, environment)
-            run_step(f"install {wheel.name}", python, "-m", "pip", "install", "--quiet", wheel)
+            run_step(f"install {wheel.name}", python, "-I", "-m", "pip", "install", "-q", wheel)
             stamp.write_text(origin)
     return python
 

@@ -31,7 +31,7 @@ def fetch(cache: Path, folder: Path) -> Project:
     """Unpacks the project into `folder`, downloading it into `cache` the first time."""
     sdist = cache / f"{NAME}-{VERSION}.tar.gz"
     if not sdist.exists() or hashlib.sha256(sdist.read_bytes()).hexdigest() != _SHA256:
-        _download(cache)
+        _download(cache.resolve())
     sources = {}
     with tarfile.open(sdist) as tar:
         for member in tar:
@@ -53,8 +53,8 @@ def _download(cache: Path) -> None:
         requirements = Path(scratch, "requirements.txt")
         requirements.write_text(f"{NAME}=={VERSION} --hash=sha256:{_SHA256}\n")
         options = ["--no-deps", "--no-binary", NAME, "--dest", str(cache), "-r", str(requirements)]
-        pip = subprocess.run(
-            [sys.executable, "-m", "pip", "download", *options], capture_output=True, text=True
-        )
+        # Not in the current folder, where a pip.py would run instead.
+        command = [sys.executable, "-m", "pip", "download", *options]
+        pip = subprocess.run(command, cwd=scratch, capture_output=True, text=True)
     if pip.returncode != 0:
         raise DemoError(f"pip could not download {NAME} {VERSION}:\n{pip.stderr.strip()}")

@@ -173,9 +173,9 @@ def test_the_demo_takes_libdsec_from_your_own_environment(
     assert "Installing libdsec" not in run_demo("--no-kill", **found_by[source])
 
 
-def test_the_demo_names_what_it_lacks(machine, deb):
+def test_the_demo_names_what_it_lacks(machine, deb, tmp_path):
     def complaint(*flags, program="dsec", **env):
-        done = machine.run(program, "demo", *flags, **env)
+        done = machine.run("env", f"--chdir={tmp_path}", program, "demo", *flags, **env)
         assert done.returncode != 0 and "Traceback" not in done.stderr, done.stderr
         return done.stderr
 
@@ -185,7 +185,13 @@ def test_the_demo_names_what_it_lacks(machine, deb):
     assert not machine.cache.exists()
     assert "set DSEC_PYTHON" in complaint(DSEC_PYTHON="/nonexistent")
     assert "Not a directory" in complaint("--cache-dir", "/etc/passwd/cache")
-    assert "could not install libdsec" in complaint(PIP_NO_INDEX="1", PIP_FIND_LINKS="/nonexistent")
+    os.chown(tmp_path, 65534, -1)
+    assert "another user owns" in complaint()
+    os.chown(tmp_path, 0, -1)
+    for module in ("venv", "pip"):
+        (tmp_path / f"{module}.py").write_text("raise RuntimeError")
+    offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": "/nonexistent"}
+    assert "could not install libdsec" in complaint(**offline)
     next(machine.root.glob("usr/share/dsec/libdsec-*.whl")).unlink()
     assert "Install libdsec" in complaint()
     machine.output("cp", "/usr/bin/dsec", "/usr/local/bin/")
