@@ -1,7 +1,6 @@
 """After the server's death at any moment, the next one adopts what lives and frees the rest."""
 
 import contextlib
-import http.client
 import itertools
 import os
 import random
@@ -15,18 +14,6 @@ import pytest
 from harness import host, wait_until
 
 NO_POOL = "container.warm_pool = 0"
-
-
-def persistently(server, method, route, body=None):
-    """Sends a request until it is answered, as a client that retries would."""
-
-    def attempt():
-        try:
-            return server.request(method, route, body)
-        except (ConnectionError, http.client.HTTPException):
-            return None
-
-    return wait_until(attempt, f"an answer to {method} {route}")
 
 
 def assert_holds_only(server, count):
@@ -113,15 +100,15 @@ def test_kills_during_a_burst_never_make_or_run_anything_twice(start_server, see
 
     def rollout(number):
         body = {"image": "base", "key": f"k{number}"}
-        created = persistently(server, "POST", "/v1/sandboxes", body).expect(200, 201).json()
+        created = server.persist("POST", "/v1/sandboxes", body).expect(200, 201).json()
         route = f"/v1/sandboxes/{created['id']}"
         for step, expected in (("a", "a"), ("b", "ab"), ("c", "abc")):
             command = f"printf {step} >> /tmp/log; cat /tmp/log"
             body = {"command": command, "step": step, "shell": "s" if step == "b" else None}
-            answer = persistently(server, "POST", f"{route}/commands", body)
+            answer = server.persist("POST", f"{route}/commands", body)
             assert answer.expect(200).json()["stdout"] == expected
         if number % 4:
-            persistently(server, "DELETE", route).expect(204)
+            server.persist("DELETE", route).expect(204)
         finished[created["id"]] = "stopped" if number % 4 else "running"
 
     def work():
