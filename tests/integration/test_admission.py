@@ -1,9 +1,9 @@
 """Creates queue for room, and are refused clearly when there is none."""
 
-import select
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import host, wait_until
+from harness.pauses import is_answered
 
 
 def queue(server, **fields):
@@ -11,10 +11,6 @@ def queue(server, **fields):
     connection = server.send("POST", "/v1/sandboxes", {"image": "base", **fields})
     server.get("/healthz")  # The server has seen the earlier request once this is answered.
     return connection
-
-
-def is_answered(connection):
-    return bool(select.select([connection.sock], [], [], 0)[0])
 
 
 def assert_no_capacity(server, naming="", **fields):

@@ -16,6 +16,7 @@ import threading
 
 import pytest
 from harness import binary
+from harness.cli_calls import output
 from harness.server import run_dsec
 from harness.waiting import wait_until
 
@@ -42,12 +43,6 @@ def read_until(descriptor, text):
         assert piece, f"no {text!r} in {seen[-2000:]!r}"
         seen += piece
     return seen
-
-
-def output(server, *arguments, **options):
-    done = server.cli(*arguments, **{"input": ""} | options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def unused_url():

@@ -12,6 +12,7 @@ import threading
 
 import pytest
 from harness import Server, binary, oci, run_dsec, wait_until
+from harness.cli_calls import output
 from libdsec import DSecContainerRunArgs, SyncDSecClient
 from sdk.mock_server import MockServer, after, error, reply, stream
 
@@ -31,12 +32,6 @@ def mock(dsec_binary):
     with contextlib.closing(MockServer()) as mock:
         mock.env = {"DSEC_URL": mock.url, "DSEC_API_KEY": "key"}
         yield mock
-
-
-def output(server, *arguments, **options):
-    done = server.cli(*arguments, **{"input": ""} | options)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def bash(server, image, script, *flags):
