@@ -14,9 +14,9 @@ def listed(**filters):
     return ids
 
 
-def test_a_snapshot_keeps_files_user_folder_variables_and_limits(server, create):
+def test_a_snapshot_keeps_files_user_folder_and_limits_but_no_variables(server, create):
     body = {"templateID": "base", "allow_internet_access": False, "memoryMB": 200}
-    created = control(server, "POST", "/v2/sandboxes", body | {"envVars": {"A": "1", "B": "2"}})
+    created = control(server, "POST", "/v2/sandboxes", body | {"envVars": {"A": "hush", "B": "2"}})
     box = Sandbox.connect(created.expect(201).json()["sandboxID"])
     box.commands.run("echo before >.bash_history")
     snapshot = box.create_snapshot()
@@ -24,11 +24,12 @@ def test_a_snapshot_keeps_files_user_folder_variables_and_limits(server, create)
 
     copy = create(template=snapshot.snapshot_id, envs={"B": "3"})
     result = copy.commands.run("echo $(whoami) $PWD $A $B $(cat .bash_history)")
-    assert result.stdout == "user /home/user 1 3 before\n"
+    assert result.stdout == "user /home/user 3 before\n"
     assert copy.get_info().memory_mb == 200
     name = snapshot.snapshot_id.removesuffix(":default")
     assert server.image_names() == {"base", name}
-    assert server.create(name).output("echo $(whoami) $A") == "user 1\n"
+    assert server.create(name).output("echo $(whoami) $A") == "user\n"
+    assert "hush" not in str(server.get("/v1/images/inspect", name=name).expect(200).json())
 
 
 def test_a_name_takes_the_latest_snapshot_even_of_a_paused_sandbox(box, create):

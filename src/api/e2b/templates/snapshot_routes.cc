@@ -1,4 +1,4 @@
-// A sandbox's snapshots, which are templates that keep its user, folder, variables and limits.
+// A sandbox's snapshots, which are templates that keep its user, folder and limits.
 #include <algorithm>
 
 #include "api/e2b/templates/routes.h"
@@ -17,11 +17,9 @@ json::object snapshot_view(const Reference& reference) {
   return {{"snapshotID", id}, {"names", v1::list_of({id})}};
 }
 
+// Not the create's variables: they often hold keys, and every project below can read an image.
 Result<Template> template_from(const Image& draft, const Shape& shape) {
   DSEC_TRY(made, Template::of(draft));
-  for (const std::string_view entry : shape.env) {
-    made.set_variable(entry.substr(0, entry.find('=')), entry.substr(entry.find('=') + 1));
-  }
   made.image.user = shape.user.empty() ? draft.user : shape.user;
   made.image.workdir = shape.workdir.empty() ? draft.workdir : shape.workdir;
   made.settings.build_id = new_build_id(0);
@@ -31,7 +29,7 @@ Result<Template> template_from(const Image& draft, const Shape& shape) {
   return made;
 }
 
-// On the sandbox's node, since /v1 does not show a create's variables.
+// On the sandbox's node, which has its record.
 Task<Result<>> snapshot_here(Call& call) {
   DSEC_CO_TRY(body, co_await read_object(call));
   std::string name = "snapshot-" + random_hex(10);
