@@ -104,6 +104,13 @@ def test_a_built_template_is_an_image_with_its_user_folder_variables_and_limits(
     assert box.get_info().memory_mb == 300
 
 
+def test_a_template_without_sudo_passes_that_on(create):
+    revoke = "rm /etc/sudoers.d/*; sed -i /NOPASSWD/d /etc/sudoers"
+    Template.build(from_base().run_cmd(revoke, "root"), "locked")
+    Template.build(Template().from_template("locked"), "child")
+    assert output(create(template="child"), "sudo -n whoami || whoami") == "user\n"
+
+
 def test_copy_places_files_folders_and_patterns(create, tmp_path):
     odd = "it's a $(name)"
     files = ["one.txt", "two.txt", odd, "src/.hidden", "src/sub/a.py", "root/etc/added"]
@@ -161,6 +168,21 @@ def test_values_have_their_variables_expanded_and_nothing_else(server):
         assert f"{name}={''.join(meanings[part] for part in parts)}" in env, parts
 
 
+def test_variables_are_bounded_as_they_expand_and_a_replaced_one_counts_once(server):
+    long = from_base().set_envs({"A": "a" * 30_000})
+    with pytest.raises(BuildException, match='with "V1", the variables are over 64 KiB'):
+        Template.build(long.set_envs({f"V{n}": "$A" for n in range(100)}), "long")
+
+    many = {f"V{n}": "" for n in range(3000)} | {"DSEC_E2B_TEMPLATE": "forged"}
+    template = from_base().set_envs(many)
+    for letter in "abc":
+        template = template.set_envs({"LANG": letter * 30_000})
+    Template.build(template, "long")
+    env = server.get("/v1/images/inspect", name="long").json()["env"]
+    assert [entry for entry in env if entry.startswith("LANG=")] == ["LANG=" + "c" * 30_000]
+    assert ("V2999=" in env, "DSEC_E2B_TEMPLATE=forged" in env) == (True, False)
+
+
 def test_each_create_runs_the_start_command_and_waits_until_it_is_ready(server, create):
     start = "echo started >>/tmp/starts; sleep 0.3; exec python3 -m http.server -b 127.0.0.1 8123"
     Template.build(from_base().set_start_cmd(start, wait_for_port(8123)), "served")
@@ -200,6 +222,12 @@ def test_a_flood_of_output_is_cut_but_its_end_is_quoted():
         Template.build(from_base().run_cmd("seq 300000; false"), "loud", on_build_logs=logs.append)
     assert 1000 < len(logs) < 10_000
     assert any("log is full" in entry.message for entry in logs)
+
+
+def test_a_log_is_bounded_also_where_bytes_grow_into_characters(server):
+    build = RawBuild(server, "binary")
+    build.start(server, run_step(r"head -c 1000000 /dev/zero | tr '\0' '\377'")).expect(202)
+    assert 400_000 < len("".join(build.ending(server)["logs"]).encode()) < 550_000
 
 
 def test_deleting_a_template_ends_its_build(server):
@@ -383,8 +411,8 @@ def test_any_node_of_a_cluster_takes_any_call(base_images):
                 ending = build.ending(first)
             assert (ending["status"], "1000000" in ending["logs"]) == ("ready", True), ending
         with cluster.placing_on(first):
-            box = E2BSandbox(second, templateID="shared", envVars={"A": "kept"})
+            box = E2BSandbox(second, templateID="shared", envVars={"A": "hush"})
         route = f"/sandboxes/{box.id}/snapshots"
         taken = control(second, "POST", route, {}).expect(201).json()["snapshotID"]
         with cluster.placing_on(second):
-            assert E2BSandbox(first, templateID=taken).output("echo $A $(<up)") == "kept 1000000\n"
+            assert E2BSandbox(first, templateID=taken).output("echo $A $(<up)") == "1000000\n"

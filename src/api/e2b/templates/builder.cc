@@ -18,6 +18,7 @@ constexpr Duration kLongestBuild = 1h;
 constexpr Duration kCreatePatience = 30min;
 // A build keeps its sandbox busy, so this ends the sandbox of a server that has died.
 constexpr Duration kIdleLimit = 2min;
+constexpr auto kMostVariableBytes = static_cast<size_t>(v1::kEnvSize.most);
 
 Failure cancelled() { return fail(Code::invalid_request, "the template was deleted meanwhile"); }
 
@@ -116,7 +117,9 @@ class Builder {
   }
 
   Task<Result<>> furnish() {
-    const auto added = co_await run_as_root(user_script(kUsualUser, true));
+    // A template may have taken sudo away, and those that are built on it must not get it back.
+    const bool may_sudo = recipe_.from_template.empty();
+    const auto added = co_await run_as_root(user_script(kUsualUser, may_sudo));
     if (!added) {
       build_.log.note(
           "warn", cat(R"(This image cannot be given the user "user": )", added.error().message));
@@ -168,24 +171,34 @@ class Builder {
   }
 
   // As in a Dockerfile, all the values of one step see the variables from before it.
-  Task<Result<>> set_variables(std::vector<std::string> pairs) {
+  Task<Result<>> set_variables(const std::vector<std::string>& pairs) {
     json::object program = surroundings();
     for (size_t index = 0; index < pairs.size(); index += 2) {
-      std::string& value = pairs[index + 1];
+      std::string value = pairs[index + 1];
       if (value.find('$') != std::string::npos) {
         program["command"] = expansion_script(value);
         DSEC_CO_TRY(expanded, co_await sandbox_->output_of(program));
         value = expanded;
       }
-      variables_[pairs[index]] = value;
-      made_.set_variable(pairs[index], value);
+      DSEC_CO_CHECK(keep_variable(pairs[index], value));
       if (pairs[index] == "PATH") {
         DSEC_CO_CHECK(co_await run_as_root(path_script(value)));
       }
     }
-    std::map<std::string, std::string> checked;
-    const json::object all{{"env", variables_}};
-    co_return fill_from_object({{"env", &checked, "", v1::kEnvSize}}, all);
+    co_return ok();
+  }
+
+  // One by one, since a short step may expand to gigabytes.
+  Result<> keep_variable(std::string_view name, std::string_view value) {
+    json::value& slot = variables_[name];
+    variable_bytes_ += value.size() + (slot.is_null() ? name.size() + 2 : 0);
+    variable_bytes_ -= slot.is_null() ? 0 : slot.get_string().size();
+    slot = value;
+    if (variable_bytes_ > kMostVariableBytes) {
+      return fail(Code::invalid_request, "with ", quote(name), ", the variables are over ",
+                  kMostVariableBytes / kKiB, " KiB; put long values in files");
+    }
+    return {};
   }
 
   Task<Result<>> set_workdir(std::string path) {
@@ -219,6 +232,7 @@ class Builder {
     }
     DSEC_CO_CHECK(co_await check_still_wanted());
     made_.settings = settings;
+    made_.set_variables(variables_);
     made_.image.layers = draft->layers;
     made_.image.source = "template:" + build_.id();
     co_return co_await publish(call_, made_, build_.image_names);
@@ -250,6 +264,7 @@ class Builder {
   std::optional<Remote> sandbox_;
   Template made_;
   json::object variables_;  // Those that steps have set.
+  size_t variable_bytes_ = 0;
   ImagePtr draft_;
 };
 

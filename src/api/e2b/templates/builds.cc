@@ -86,8 +86,8 @@ void BuildLog::end_output_line() {
   if (partial_.empty()) {
     return;
   }
-  output_bytes_ += partial_.size() + sizeof(Line);
   lines_.push_back({unix_millis(), "info", step_, to_utf8(std::exchange(partial_, ""))});
+  output_bytes_ += lines_.back().text.size() + sizeof(Line);
   if (output_bytes_ > kMostOutput) {
     lines_.push_back({unix_millis(), "warn", step_, "The log is full; further output is dropped"});
   }

@@ -141,12 +141,14 @@ Result<Template> Template::of(const Image& image) {
   return seen;
 }
 
-void Template::set_variable(std::string_view name, std::string_view value) {
-  const std::string start = cat(name, '=');
-  std::erase_if(image.env, [&](std::string_view entry) { return entry.starts_with(start); });
-  if (!holds_settings(start)) {
-    image.env.push_back(cat(start, value));
+void Template::set_variables(const json::object& variables) {
+  std::erase_if(image.env, [&](std::string_view entry) {
+    return variables.contains(entry.substr(0, entry.find('=')));
+  });
+  for (const auto& [name, value] : variables) {
+    image.env.push_back(cat(std::string_view(name), '=', std::string_view(value.as_string())));
   }
+  std::erase_if(image.env, holds_settings);
 }
 
 Reference reference_of(const Image& image) { return Reference::parse(name_in_project(image)); }

@@ -43,7 +43,8 @@ struct Template {
   Settings settings;
 
   static Result<Template> of(const Image& image);
-  void set_variable(std::string_view name, std::string_view value);
+  // The values must be strings.
+  void set_variables(const json::object& variables);
 };
 
 Reference reference_of(const Image& image);
