@@ -171,6 +171,11 @@ def test_a_missing_image_is_the_platforms_fault(start_server):
     assert scrape(server).total("dsec_requests_total", outcome="platform_fault") == 1
 
 
+def test_so_is_an_image_without_the_languages_program(fusion):
+    answer = fusion.try_run("", "nodejs")
+    answer.error(504, "internal", 'layers: the language needs "node"', fault="platform")
+
+
 def test_an_image_without_an_address_is_refused(dsec_binary, tmp_path):
     done = run_dsec("serve", "--state-dir", tmp_path, "--sandbox-fusion-image", "base")
     assert done.returncode == 1 and "give --sandbox-fusion an address" in done.stderr

@@ -8,6 +8,7 @@
 #include "api/monitor/trace.h"
 #include "api/sandbox_fusion/translation.h"
 #include "api/v1/json_values.h"
+#include "async/workers.h"
 #include "base/scope_exit.h"
 #include "cluster/json_reading.h"
 #include "http/in_memory.h"
@@ -19,6 +20,7 @@ namespace {
 constexpr std::string_view kRunCode = "/run_code";
 constexpr Duration kFirstPause = 100ms;
 constexpr Duration kLongestPause = 2s;
+constexpr size_t kLargestOnLoop = 256 * kKiB;
 
 struct Translator {
   Settings settings;
@@ -58,33 +60,42 @@ Task<Result<http::Message>> read_call(const Translator& translator, http::Exchan
   co_return std::move(message);
 }
 
+// Empty if the error is not the settings' doing.
+std::string_view settings_behind(const Error& error) {
+  constexpr Code kOfProject[] = {Code::unauthenticated, Code::forbidden, Code::not_found};
+  const bool lacks_program =
+      error.code == Code::invalid_request && error.message.starts_with("the language needs ");
+  if (lacks_program || error.code == Code::image_not_found) {
+    return "sandbox_fusion.image and sandbox_fusion.layers";
+  }
+  return std::ranges::count(kOfProject, error.code) > 0 ? "sandbox_fusion.project" : "";
+}
+
 // The client has had no say in the image, the key or the project. A mistake in those voids every
 // reward, so it must reach the operator's alerts as a platform fault.
 Error error_for_client(const http::Reply& reply) {
-  constexpr Code kOfSettings[] = {Code::image_not_found, Code::unauthenticated, Code::forbidden,
-                                  Code::not_found};
   Error error = cluster::error_in(reply);
-  if (std::ranges::count(kOfSettings, error.code) == 0) {
+  const std::string_view settings = settings_behind(error);
+  if (settings.empty()) {
     return error;
   }
   monitor::count_unrouted(Code::internal);
-  const std::string_view key = error.code == Code::image_not_found ? "image" : "project";
-  return {Code::internal, cat("check sandbox_fusion.", key, ": ", error.message)};
+  return {Code::internal, cat("check ", settings, ": ", error.message)};
 }
 
 // The client has few tries, and pays for a refusal with a wrong reward. So a call that was refused,
 // and has left nothing, is sent again from here.
-Task<Result<json::object>> run_patiently(const Translator& translator, http::Message& message,
-                                         const Abandoned& abandoned) {
+Task<Result<std::string>> run_patiently(const Translator& translator, http::Message& message,
+                                        const Abandoned& abandoned) {
   const Deadline deadline = after(from_seconds(translator.settings.wait_s));
   const size_t closing_brace = message.body.size() - 1;
   for (Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     const Duration left = std::max(deadline - Clock::now(), Duration::zero());
     message.body.resize(closing_brace);
     message.body += cat(",\"wait_s\":", std::chrono::duration<double>(left).count(), '}');
-    const http::Reply reply = co_await http::answer_in_memory(translator.api, message, abandoned);
+    http::Reply reply = co_await http::answer_in_memory(translator.api, message, abandoned);
     if (reply.status == 200) {
-      co_return cluster::object_in(reply.body);
+      co_return std::move(reply.body);
     }
     const Error error = error_for_client(reply);
     if (!traits(error.code).retryable || error.executed != Executed::no ||
@@ -93,6 +104,16 @@ Task<Result<json::object>> run_patiently(const Translator& translator, http::Mes
     }
     co_await sleep_for(pause);
   }
+}
+
+// Solutions that print without end are common, and must not hold up everything else on the node.
+Task<std::string> translate_result(std::string result) {
+  const auto translate = [&] { return json::serialize(answer_for(cluster::object_in(result))); };
+  if (result.size() <= kLargestOnLoop) {
+    co_return translate();
+  }
+  static Workers translators("dsec-run-code", 2);
+  co_return co_await translators.run(translate);
 }
 
 Task<Result<>> run_code(Translator& translator, http::Exchange& exchange) {
@@ -117,7 +138,7 @@ Task<Result<>> run_code(Translator& translator, http::Exchange& exchange) {
   const Abandoned abandoned = [&] { return exchange.client_gone(); };
   DSEC_CO_TRY(result, co_await run_patiently(translator, message, abandoned));
   const http::Head head = head_of(200, kJson, false);
-  const std::string answer = json::serialize(answer_for(result));
+  const std::string answer = co_await translate_result(std::move(result));
   co_return co_await exchange.respond(head, answer);
 }
 
