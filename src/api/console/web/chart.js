@@ -30,6 +30,7 @@ export class Chart {
   #moment = h("span.muted");
   #cursor = svg("line.cursor", { y1: MARGIN.top, y2: HEIGHT - MARGIN.bottom });
   #samples = [];
+  #blank = "Loading…";
   #seconds = 1;
   #pointer = null;
   #spec;
@@ -48,6 +49,12 @@ export class Chart {
   show(samples, seconds) {
     this.#samples = samples;
     this.#seconds = seconds;
+    this.#blank = samples.length > 0 ? "No calls" : "No samples yet";
+    this.#draw();
+  }
+
+  fail() {
+    if (this.#samples.length === 0) this.#blank = "Not loaded";
     this.#draw();
   }
 
@@ -70,7 +77,7 @@ export class Chart {
     const known = series.flatMap((one) => this.#valuesOf(one)).filter((value) => value != null);
     this.#point(this.#pointer);
     if (known.length === 0) {
-      fill(this.#plot, h("p.muted", this.#samples.length > 0 ? "No calls" : "No samples yet"));
+      fill(this.#plot, h("p.muted", this.#blank));
       return;
     }
     const top = roundTop(

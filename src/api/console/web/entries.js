@@ -4,6 +4,7 @@ import { bytes, count, duration, fromBase64, moment, words } from "./format.js";
 import { badge } from "./widgets.js";
 
 const LONGEST_TEXT = 64 * 1024;
+const LONGEST_TITLE = 400;
 const COLOURS = /\x1b\[[0-9;]*m/g;
 // These have a block of their own.
 const SHOWN_APART = new Set(["command", "argv", "stdin", "stdout", "stderr", "dropped", "error"]);
@@ -66,6 +67,7 @@ export function digest(entry) {
     step,
     kind,
     at,
+    process: request.process,
     title: clip(titleOf(entry)),
     isOpen: entry.result === null,
     verdict: verdictOf(entry.result),
@@ -79,13 +81,31 @@ export function digest(entry) {
   };
 }
 
+// Each key that is typed at a terminal is an entry. The last of a line stands for them all.
+export function joinTyping(earlier, entry) {
+  const isTyping = (one) => one?.kind === "input" && !one.step && !one.verdict;
+  if (
+    isTyping(earlier) &&
+    isTyping(entry) &&
+    earlier.process === entry.process &&
+    !/[⏎\n]$/.test(earlier.title)
+  ) {
+    earlier.isFolded = true;
+    entry.title = (earlier.title + entry.title).slice(0, LONGEST_TITLE);
+  }
+}
+
 export function entryRow(entry, { isChosen, isFlagged }) {
   const isProgram = entry.kind === "command";
   return h(
     "div.row.entry",
     { "data-index": entry.index, "aria-current": isChosen && "true" },
     h("span.number.muted", entry.index),
-    h("span.mono", !isProgram && h("span.kind", words(entry.kind)), entry.title.slice(0, 200)),
+    h(
+      "span.mono",
+      !isProgram && h("span.kind", words(entry.kind)),
+      entry.title.slice(0, LONGEST_TITLE),
+    ),
     h(
       "span",
       isFlagged && badge("finding", "bad"),

@@ -135,7 +135,11 @@ function chartSection(chosen, signal, problems) {
       chosen = activity.node;
       offer();
     };
-    poll(signal, 2000, load, problems.reporter("activity"));
+    const report = problems.reporter("activity");
+    poll(signal, 2000, load, (error) => {
+      report(error);
+      if (error) charts.forEach((chart) => chart.fail());
+    });
   }
 
   follow(chosen);

@@ -26,10 +26,6 @@ export class Rows {
     this.#items = items;
     this.#canvas.style.height = `${items.length * this.#height}px`;
     fill(this.#placeholder, items.length === 0 && placeholder);
-    this.refresh();
-  }
-
-  refresh() {
     this.#range = "";
     this.#render();
   }

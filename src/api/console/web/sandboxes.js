@@ -61,6 +61,7 @@ export function sandboxList({ query, signal }) {
   const audits = query.job ? new Map() : null;
   const problems = new Problems();
   const tally = h("span.muted.tally", { role: "status" });
+  const flaggedButton = h("button.badge.bad", { hidden: true, onclick: () => find("finding=") });
   const placeholder = h("div", loading());
   const rows = new Rows("Sandboxes", 38, signal, (sandbox) => rowOf(sandbox, audits));
   let all = null;
@@ -74,8 +75,17 @@ export function sandboxList({ query, signal }) {
       const total = plural(all.length, "sandbox", "sandboxes");
       fill(tally, query.q ? `${count(found.length)} of ${total}` : total, !isWhole && " so far");
       fill(placeholder, nothingFound());
+      const flagged = all.filter((sandbox) => audits?.get(sandbox.id)?.count > 0).length;
+      fill(flaggedButton, `${count(flagged)} with findings`).hidden = flagged === 0;
     }
     rows.show(found, placeholder);
+  }
+
+  function find(text) {
+    query.q = search.value = text;
+    remember(["sandboxes"], query);
+    rows.element.scrollTop = 0;
+    show();
   }
 
   function nothingFound() {
@@ -126,12 +136,9 @@ export function sandboxList({ query, signal }) {
     }
   }
 
-  const search = searchBox("Search ids, jobs, keys, images and labels", query.q, () => {
-    query.q = search.value;
-    remember(["sandboxes"], query);
-    rows.element.scrollTop = 0;
-    show();
-  });
+  const search = searchBox("Search ids, jobs, keys, images and labels", query.q, () =>
+    find(search.value),
+  );
   show();
   poll(signal, 3000, loadSandboxes, problems.reporter("sandboxes", placeholder));
   if (audits) poll(signal, 15_000, loadAudits, problems.reporter("findings"));
@@ -148,7 +155,7 @@ export function sandboxList({ query, signal }) {
   return h(
     "main.page.fixed",
     problems.element,
-    h("div.heading", title, query.project && badge(query.project), tally),
+    h("div.heading", title, query.project && badge(query.project), flaggedButton, tally),
     h("div.toolbar", search, stateTabs(query, state)),
     h("section.card.list", headings, rows.element),
   );

@@ -2,7 +2,7 @@
 import { ApiError, call, lines, poll } from "./api.js";
 import { changedFiles } from "./changes.js";
 import { fill, h, redraw } from "./dom.js";
-import { digest, entryDetail, entryRow } from "./entries.js";
+import { digest, entryDetail, entryRow, joinTyping } from "./entries.js";
 import { count, words } from "./format.js";
 import { Rows } from "./rows.js";
 import { card, empty, loading, matcher, searchBox } from "./widgets.js";
@@ -42,7 +42,10 @@ export function trajectoryPane(context) {
     const matches = matcher(search.value);
     const textOf = (entry) =>
       [entry.kind, entry.step, entry.title, entry.blocks].join().toLowerCase();
-    shown = [...entries.values()].filter((entry) => !search.value || matches(textOf(entry)));
+    const isListed = ({ isFolded, index }) => !isFolded || index === chosen || flagged.has(index);
+    shown = [...entries.values()].filter(
+      (entry) => isListed(entry) && (!search.value || matches(textOf(entry))),
+    );
     fill(tally, search.value && `${count(shown.length)} of `, count(entries.size));
     if (entries.size > 0) fill(placeholder, empty("No entry matches"));
     rows.show(shown, placeholder);
@@ -88,6 +91,7 @@ export function trajectoryPane(context) {
       })) {
         if (line.event === "error") throw new ApiError(line.error);
         entries.set(line.index, digest(line));
+        joinTyping(entries.get(line.index - 1), entries.get(line.index));
         if (entries.size % 2000 === 0) list();
       }
     } finally {
@@ -108,8 +112,7 @@ export function trajectoryPane(context) {
     flagged = new Set(findings.map((finding) => finding.index));
     redraw(findingBox, audit, () => findingList(audit, choose));
     fill(findingTally, count(findings.length));
-    rows.refresh();
-    showChosen();
+    list();
     return wasLive;
   }
 
