@@ -73,17 +73,18 @@ export class Chart {
   }
 
   #draw() {
-    const { title, series, format, base = 10 } = this.#spec;
+    const { title, format, base = 10 } = this.#spec;
+    // A bound far above the rest would flatten them, so it is then only in the legend.
+    const peakOf = (one) => Math.max(...this.#valuesOf(one));
+    const isFar = (one) => one.tone === "bound" && peakOf(one) > 4 * peakOf(this.#spec.series[0]);
+    const series = this.#spec.series.filter((one) => !isFar(one));
     const known = series.flatMap((one) => this.#valuesOf(one)).filter((value) => value != null);
     this.#point(this.#pointer);
     if (known.length === 0) {
       fill(this.#plot, h("p.muted", this.#blank));
       return;
     }
-    const top = roundTop(
-      known.reduce((most, value) => Math.max(most, value)),
-      base,
-    );
+    const top = roundTop(Math.max(...known), base);
     const floor = HEIGHT - MARGIN.bottom;
     const yOf = (value) => floor - (value / top) * (floor - MARGIN.top);
     const width = this.#plot.clientWidth;

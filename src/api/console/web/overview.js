@@ -37,7 +37,7 @@ const CHARTS = [
     format: bytes,
     base: 1024,
     series: [
-      { name: "Used", tone: "first", of: field("memory_used_bytes") },
+      { name: "Used by sandboxes", tone: "first", of: field("memory_used_bytes") },
       { name: "Total", tone: "bound", of: field("memory_total_bytes") },
     ],
   },
