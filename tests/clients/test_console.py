@@ -195,7 +195,7 @@ def test_the_viewer_follows_a_sandbox_through_its_stop(page, server, sandbox):
 
 def test_hostile_text_stays_text(page, server):
     sandbox = server.create(job=MARKUP, key=MARKUP, labels={"note": MARKUP})
-    name = '<img src=x onerror="window.hacked=1">\u202egpj.py'
+    name = '<img src=x onerror="window.hacked=1">\u202egp\u200bj.py'
     sandbox.write(f"/opt/{name}", MARKUP.encode())
     sandbox.run(f"echo '{MARKUP}'; printf '\\033[31mred\\033[0m\\033]0;x\\a\\377'", step=MARKUP)
     sandbox.run("cp /bin/true /opt/x; head -c 900000 /dev/zero | tr '\\0' x")
@@ -213,7 +213,9 @@ def test_hostile_text_stays_text(page, server):
     check(rows(page), f"note={MARKUP}")
     rows(page).click()
     check(card(page, "Entry"), f"{MARKUP}\nred␛]0;x␇\ufffd")
-    check(card(page, "Changed files"), name.replace("\u202e", "\\u202e"))
+    shown = name.encode("unicode_escape").decode()
+    check(card(page, "Changed files"), shown)
+    expect(page.get_by_title(f"added: /opt/{shown}")).to_be_visible()
     check(card(page, "Findings"), "<img src=x")
     rows(page, "Entries").filter(has_text="head -c").click()
     check(card(page, "Entry"), "834,464 characters left out")
@@ -312,6 +314,36 @@ def test_a_shell_outlasts_the_server_and_ends_with_its_page(page, server, sandbo
     assert screen_text(page).count("once-yes") == 1
     page.reload()
     wait_until(lambda: not running_processes(server, sandbox), "the shell to be killed")
+
+
+def test_no_failure_or_race_leaves_a_shell_unseen(page, server, sandbox):
+    open_shell(page, server, sandbox)
+    state = card(page, "Terminal").get_by_role("status")
+    expect(state).to_have_text("Connected")
+    page.route("**/processes/*", lambda route: route.abort(), times=1)
+    page.get_by_role("button", name="End the shell").click()
+    expect(state).to_contain_text("does not answer")
+    type_and_see(page, "echo still-$?", "still-0")
+    page.get_by_role("button", name="End the shell").click()
+    expect(state).to_have_text("The shell was ended.")
+
+    def is_kill(response):
+        return response.request.method == "DELETE"
+
+    refusal = {"error": {"code": "internal", "message": "no output"}}
+    page.route("**/output*", lambda route: route.fulfill(status=500, json=refusal), times=1)
+    with page.expect_response(is_kill):
+        page.get_by_role("button", name="Open a shell").click()
+    expect(state).to_have_text("No output.")
+
+    def sign_out_first(route):
+        page.get_by_role("button", name="Sign out").click()
+        route.continue_()
+
+    page.route("**/processes", sign_out_first, times=1)
+    with page.expect_response(is_kill):
+        page.get_by_role("button", name="Open a shell").click()
+    wait_until(lambda: not running_processes(server, sandbox), "the shells to be killed")
 
 
 def test_a_sandboxs_page_cannot_reach_the_key(page, server, sandbox):

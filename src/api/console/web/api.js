@@ -16,7 +16,7 @@ function withStorage(use) {
   }
 }
 
-export const hasKey = () => Boolean(key);
+export const currentKey = () => key;
 export const whenKeyIsRefused = (handle) => (onRefused = handle);
 
 export function setKey(text) {
@@ -36,13 +36,13 @@ const unreachable = () =>
   new ApiError({ code: "unreachable", message: "the server does not answer" });
 
 // `path` is a list of segments. `body` is bytes, or goes as JSON.
-async function send(path, { method, query = {}, headers, body, signal, keepalive }) {
+async function send(path, options) {
+  const { method, query = {}, headers, body, signal, keepalive, key: sent = key } = options;
   if (path.some((part) => part === "." || part === "..")) {
     throw new ApiError({ code: "not_found", message: 'a browser cannot ask for "." or ".."' });
   }
   const url = new URL(path.map(encodeURIComponent).join("/"), ROOT);
   url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value));
-  const sent = key;
   const response = await fetch(url, {
     method,
     headers: { Authorization: `Bearer ${sent}`, ...headers },
@@ -100,10 +100,13 @@ export async function* lines(path, options) {
 
 export const sleep = (millis) => new Promise((resolve) => setTimeout(resolve, millis));
 
+// For poll(): it keeps a list that is fetched again and again to 500 items a second.
+export const paced = (leastMillis, countItems) => () => Math.max(leastMillis, 2 * countItems());
+
 // Runs `load` until it gives false or `signal` ends it, and tells `report` of each error, or null.
 // It rests for four times as long as a load took, and while the tab is hidden, so that an open
-// console never keeps a busy server busy.
-export async function poll(signal, everyMillis, load, report) {
+// console never keeps a busy server busy. `pace` is the least rest in milliseconds, or gives it.
+export async function poll(signal, pace, load, report) {
   while (!signal.aborted) {
     const began = performance.now();
     try {
@@ -112,9 +115,10 @@ export async function poll(signal, everyMillis, load, report) {
       if (!goesOn) return;
     } catch (error) {
       if (!signal.aborted) report(error);
-      if (["forbidden", "not_found"].includes(error.code)) return;
+      if (["forbidden", "not_found", "log_damaged"].includes(error.code)) return;
     }
-    await sleep(Math.min(Math.max(everyMillis, 4 * (performance.now() - began)), 60_000));
+    const least = typeof pace === "function" ? pace() : pace;
+    await sleep(Math.min(Math.max(least, 4 * (performance.now() - began)), 60_000));
     while (document.hidden && !signal.aborted) await sleep(250);
   }
 }

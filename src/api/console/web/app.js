@@ -1,5 +1,5 @@
 // Signs in, and shows the view that the address names.
-import { call, hasKey, setKey, whenKeyIsRefused } from "./api.js";
+import { call, currentKey, setKey, whenKeyIsRefused } from "./api.js";
 import { fill, h } from "./dom.js";
 import { overview } from "./overview.js";
 import { currentPlace, remember } from "./places.js";
@@ -23,7 +23,7 @@ function leave() {
 const brand = () => [h("img", { src: "console/icon.svg", alt: "", width: 24, height: 24 }), "dsec"];
 
 function signOut(problem) {
-  leave(); // First, since ending a shell takes the key.
+  leave();
   setKey(null);
   project = null;
   const input = h("input", { id: "key", type: "password", autocomplete: "off", required: true });
@@ -100,7 +100,7 @@ async function show() {
     remember(path, { ...query, key: null });
     return signIn(query.key);
   }
-  if (!hasKey()) return signOut();
+  if (!currentKey()) return signOut();
   const signal = leave();
   try {
     // A key sees its own project, and those below it, whose names are longer.

@@ -1,5 +1,5 @@
 // The card of a sandbox's changed files.
-import { call, poll } from "./api.js";
+import { call, paced, poll } from "./api.js";
 import { fill, h } from "./dom.js";
 import { bytes, count } from "./format.js";
 import { Rows } from "./rows.js";
@@ -52,7 +52,8 @@ export function changedFiles({ id, signal, isLive }) {
   }
 
   show();
-  poll(signal, 4000, load, (error) => {
+  const listed = () => listing?.changes.length ?? 0;
+  poll(signal, paced(4000, listed), load, (error) => {
     obstacle = isLive() ? error && sentence(error.message) : GONE;
     show();
   });

@@ -1,11 +1,12 @@
 // Builds elements. A string always becomes a text node, so nothing here can make markup.
 
 // Characters that are not drawn, or that reorder their neighbours.
-const UNSEEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]/g;
+const UNSEEN =
+  /[\0-\x08\x0b-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
 
-export function visible(text) {
+function visible(text) {
   return text.replace(UNSEEN, (letter) => {
-    const code = letter.charCodeAt(0);
+    const code = letter.codePointAt(0);
     return code < 0x20
       ? String.fromCharCode(0x2400 + code)
       : `\\u${code.toString(16).padStart(4, "0")}`;
@@ -32,7 +33,7 @@ function build(element, classes, children) {
     if (name.startsWith("on")) {
       element.addEventListener(name.slice(2), value);
     } else if (value !== false && value != null) {
-      element.setAttribute(name, value);
+      element.setAttribute(name, name === "title" ? visible(value) : value);
     }
   }
   return fill(element, children);

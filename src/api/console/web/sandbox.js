@@ -7,7 +7,7 @@ import { terminalPane } from "./terminal.js";
 import { trajectoryPane } from "./trajectory.js";
 import { Problems, badge, empty, loading, sentence, status } from "./widgets.js";
 
-const isLive = (sandbox) => ["running", "paused"].includes(sandbox.state);
+const isLive = (sandbox) => !["stopped", "lost"].includes(sandbox.state);
 
 // A sandbox of a lost node has only its id, state and node.
 function factsOf(sandbox) {

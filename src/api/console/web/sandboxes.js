@@ -1,5 +1,5 @@
 // The list of sandboxes. It is fetched whole, so a search needs no request.
-import { pages, poll } from "./api.js";
+import { paced, pages, poll } from "./api.js";
 import { fill, h } from "./dom.js";
 import { age, count, moment, pairs, plural, words } from "./format.js";
 import { addressOf, remember, sandboxAddress } from "./places.js";
@@ -95,7 +95,8 @@ export function sandboxList({ query, signal }) {
     }
     if (all.length > 0) return empty("No sandbox matches", "Every word of the search must occur.");
     const title = state === "all" ? "No sandboxes" : `No ${state} sandboxes`;
-    return empty(title, "Start one with ", h("code", "dsec create base"));
+    const canStart = !query.job && ["live", "running", "all"].includes(state);
+    return empty(title, canStart && ["Start one with ", h("code", "dsec create base")]);
   }
 
   async function loadSandboxes() {
@@ -119,7 +120,7 @@ export function sandboxList({ query, signal }) {
     isWhole = true;
     publish();
     problems.setUnreachable([...unreachable]);
-    const warning = `Only the first ${count(loaded.length)} are listed. Choose a job or a state.`;
+    const warning = `Only the oldest ${count(loaded.length)} are listed. Choose a job or a state.`;
     problems.set("length", isCut ? warning : null);
   }
 
@@ -140,8 +141,9 @@ export function sandboxList({ query, signal }) {
     find(search.value),
   );
   show();
-  poll(signal, 3000, loadSandboxes, problems.reporter("sandboxes", placeholder));
-  if (audits) poll(signal, 15_000, loadAudits, problems.reporter("findings"));
+  const listed = () => all?.length ?? 0;
+  poll(signal, paced(3000, listed), loadSandboxes, problems.reporter("sandboxes", placeholder));
+  if (audits) poll(signal, paced(15_000, listed), loadAudits, problems.reporter("findings"));
 
   const title = query.job
     ? h("h1", h("a.muted", { href: "#/sandboxes" }, "Sandboxes"), h("span.slash", "/"), query.job)

@@ -1,31 +1,35 @@
 // An interactive shell in a sandbox, as a background process with a terminal.
-import { ApiError, call, lines, sleep } from "./api.js";
+import { ApiError, call, currentKey, lines, sleep } from "./api.js";
 import { fromBase64 } from "./format.js";
 
 const COMMAND = "if command -v bash >/dev/null; then exec bash -i; else exec sh -i; fi";
 const LONGEST_INPUT = 256 * 1024;
-const MOST_RECONNECTS = 30;
+const LONGEST_RETRY_S = 10;
 
 export class Shell {
   #path;
+  #key;
   #ending = new AbortController();
+  #isKilled = false;
   #unsent = "";
   #isSending = false;
 
   static async start(id, size) {
     const path = ["sandboxes", id, "processes"];
     const body = { command: COMMAND, env: { TERM: "xterm-256color" }, terminal: size };
+    const key = currentKey(); // It is still needed for kill() if the user signs out meanwhile.
     const process = await call(path, { method: "POST", body });
-    return new Shell([...path, process.id]);
+    return new Shell([...path, process.id], key);
   }
 
-  constructor(path) {
+  constructor(path, key) {
     this.#path = path;
+    this.#key = key;
   }
 
   // Gives its exit code, or null if it was killed. After a break it goes on where it was.
-  async follow(write, onBreak) {
-    const { signal } = this.#ending;
+  async follow(leaving, write, onBreak) {
+    const signal = AbortSignal.any([leaving, this.#ending.signal]);
     const decoder = new TextDecoder();
     let offset = 0;
     for (let breaks = 0; !signal.aborted; ++breaks) {
@@ -34,7 +38,7 @@ export class Shell {
           if (breaks > 0) onBreak(false);
           breaks = 0;
           if (line.event === "error") throw new ApiError(line.error);
-          if (line.event === "exit") return line.exit_code;
+          if (line.event === "exit") return this.#isKilled ? null : line.exit_code;
           if (line.event !== "output") continue;
           const data = fromBase64(line.data_base64);
           offset = line.offset + data.length;
@@ -42,11 +46,10 @@ export class Shell {
         }
       } catch (error) {
         if (signal.aborted) break;
-        const passes = ["unreachable", "node_unavailable"].includes(error.code);
-        if (!passes || breaks === MOST_RECONNECTS) throw error;
+        if (!["unreachable", "node_unavailable"].includes(error.code)) throw error;
       }
       onBreak(true);
-      await sleep(1000);
+      await sleep(1000 * Math.min(1 + breaks / 2, LONGEST_RETRY_S));
     }
     return null;
   }
@@ -76,9 +79,15 @@ export class Shell {
     return call([...this.#path, "resize"], { method: "POST", body: size });
   }
 
-  // The request outlasts the page.
-  kill() {
-    this.#ending.abort();
-    return call(this.#path, { method: "DELETE", keepalive: true });
+  // The request outlasts the page. If it fails, the shell is still followed.
+  async kill() {
+    this.#isKilled = true;
+    try {
+      await call(this.#path, { method: "DELETE", keepalive: true, key: this.#key });
+      this.#ending.abort();
+    } catch (error) {
+      this.#isKilled = false;
+      throw error;
+    }
   }
 }

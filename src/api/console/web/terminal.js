@@ -44,15 +44,17 @@ export function terminalPane({ id, signal, isLive }) {
     let outcome;
     try {
       await prepare();
+      if (signal.aborted) return screen.dispose();
       shell = await Shell.start(id, { rows: screen.rows, cols: screen.cols });
-      if (signal.aborted) end();
+      if (signal.aborted) return end();
       say("Connected");
       screen.write("\x1bc");
       screen.focus();
       const onBreak = (isBroken) => say(isBroken ? "Reconnecting…" : "Connected");
-      const code = await shell.follow((text) => write(screen, text), onBreak);
+      const code = await shell.follow(signal, (text) => write(screen, text), onBreak);
       outcome = code === null ? "The shell was ended." : `The shell ended with code ${code}.`;
     } catch (error) {
+      shell?.kill().catch(() => {}); // Nothing could reach it again.
       outcome = sentence(error.message);
       frame.hidden = !shell;
       intro.hidden = Boolean(shell);

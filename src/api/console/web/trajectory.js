@@ -1,5 +1,5 @@
 // The trajectory viewer: the entries, the chosen one, the findings and the changed files.
-import { ApiError, call, lines, poll } from "./api.js";
+import { ApiError, call, lines, paced, poll } from "./api.js";
 import { changedFiles } from "./changes.js";
 import { fill, h, redraw } from "./dom.js";
 import { digest, entryDetail, entryRow, joinTyping } from "./entries.js";
@@ -90,9 +90,10 @@ export function trajectoryPane(context) {
         signal,
       })) {
         if (line.event === "error") throw new ApiError(line.error);
+        const isNew = !entries.has(line.index);
         entries.set(line.index, digest(line));
         joinTyping(entries.get(line.index - 1), entries.get(line.index));
-        if (entries.size % 2000 === 0) list();
+        if (isNew && entries.size % 2000 === 0) list();
       }
     } finally {
       const all = [...entries.values()];
@@ -118,7 +119,9 @@ export function trajectoryPane(context) {
 
   const files = changedFiles(context);
   list();
-  poll(signal, 1500, loadEntries, problems.reporter("trajectory", placeholder));
+  // All that follows an entry with no result is read again.
+  const reread = () => entries.size - from;
+  poll(signal, paced(1500, reread), loadEntries, problems.reporter("trajectory", placeholder));
   poll(signal, 4000, loadFindings, problems.reporter("findings", findingBox));
   return h(
     "div.viewer",
