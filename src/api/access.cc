@@ -9,6 +9,7 @@ namespace {
 constexpr std::string_view kOfViewers[] = {"/v1/sandboxes",
                                            "/v1/sandboxes/{id}",
                                            "/v1/sandboxes/{id}/audit",
+                                           "/v1/sandboxes/{id}/changes",
                                            "/v1/sandboxes/{id}/checkpoints",
                                            "/v1/sandboxes/{id}/trajectory",
                                            "/v1/sandboxes/{id}/trajectory/{index}/content",

@@ -38,6 +38,13 @@ def stdout_in(messages: list[Json]) -> str:
     return b"".join(map(base64.b64decode, pieces)).decode()
 
 
+def error_in(answer: Response) -> Json:
+    """Empty if there is none. A stream has it in its last message."""
+    if answer.headers["Content-Type"] == STREAM_TYPE:
+        return dict(messages_in(answer.expect(200).body)[-1].get("error", {}))
+    return dict(answer.json()) if answer.status >= 400 else {}
+
+
 def control(client: Client, method: str, route: str, body: Any = None) -> Response:
     headers = {"X-API-Key": client.api_key or ""}
     return client.with_key(None).request(method, route, body, headers=headers)

@@ -1,11 +1,10 @@
 """E2B's API below its SDKs: tokens, ports, the network, clusters and bad requests."""
 
 import gzip
-import json
 
 import pytest
 from harness import wait_until
-from harness.e2b_calls import STREAM_TYPE, E2BSandbox, control, envelope, messages_in
+from harness.e2b_calls import STREAM_TYPE, E2BSandbox, control, envelope, error_in, messages_in
 from harness.internet import OTHER, PUBLIC
 
 SERVICE = """
@@ -45,7 +44,7 @@ def test_a_token_opens_one_sandbox_and_ends_with_its_key(tenants, team):
     control(box.client, "POST", f"/sandboxes/{other.id}/connect", {}).expect(404)
     assert [it["sandboxID"] for it in control(box.client, "GET", "/sandboxes").json()] == [box.id]
     tenants.delete(f"/v1/keys/{key['id']}").expect(204)
-    box.start("true").expect(401)
+    assert error_in(box.start("true"))["code"] == "unauthenticated"
 
 
 def test_a_viewer_gets_no_token_and_changes_nothing(tenants, team):
@@ -53,6 +52,7 @@ def test_a_viewer_gets_no_token_and_changes_nothing(tenants, team):
     viewer = tenants.member(team, "viewer")
     seen = control(viewer, "GET", f"/sandboxes/{box.id}").expect(200).json()
     assert not {"envdAccessToken", "trafficAccessToken"} & seen.keys()
+    viewer.get(f"/v1/sandboxes/{box.id}/changes").expect(200)
     control(viewer, "DELETE", f"/sandboxes/{box.id}").expect(403)
     for action in ("connect", "pause", "fork"):
         control(viewer, "POST", f"/sandboxes/{box.id}/{action}", {}).expect(403)
@@ -139,7 +139,7 @@ def test_any_node_of_a_cluster_serves_it(start_cluster):
     control(a, "POST", f"/sandboxes/{box.id}/connect", {"timeout": 60}).expect(201)
     b.crash()
     wait_until(lambda: b"sandbox_lost" in box.start("true").body, "the loss")
-    assert box.start("true").json()["message"].startswith("platform fault")
+    assert error_in(box.start("true"))["message"].startswith("platform fault")
 
 
 PART = b'--b\r\nContent-Disposition: form-data; name="file"; filename="cut"\r\n\r\nhalf'
@@ -164,7 +164,7 @@ STREAM = {"Content_Type": STREAM_TYPE}
 def test_a_bad_request_is_refused_and_leaves_nothing(server, route, body, headers, naming):
     box = E2BSandbox(server)
     answer = box.envd("POST", route, body, **headers)
-    assert answer.status >= 400 and naming in json.loads(answer.body)["message"]
+    assert naming in error_in(answer)["message"]
     assert box.output("ls") == ""
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 from harness import Server, host, oci, wait_until
-from harness.e2b_calls import E2BSandbox, messages_in
+from harness.e2b_calls import E2BSandbox, error_in
 
 
 def test_a_kill_for_the_nodes_memory_is_never_a_result(start_server):
@@ -80,6 +80,6 @@ def test_a_write_refused_for_the_nodes_disk_is_never_a_result(small_disk_server)
 def test_nor_is_it_the_result_of_a_process_or_an_e2b_command(small_disk_server):
     sandbox = E2BSandbox(small_disk_server, templateID="small")
     answer = sandbox.start("while printf '%1000000s' ''; do :; done > /big; exit 1")
-    error = messages_in(answer.body)[-1]["error"]
+    error = error_in(answer)
     assert error["code"] == "internal"
     assert error["message"].startswith("platform fault (node_exhausted)")

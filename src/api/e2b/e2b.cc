@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/dispatch.h"
+#include "api/e2b/envd/envelopes.h"
 #include "api/e2b/errors.h"
 #include "api/e2b/reach.h"
 #include "api/e2b/routes.h"
@@ -107,7 +108,7 @@ Task<Result<>> serve_inside(Call& call, const std::optional<Destination>& destin
 
 Face face_inside(const http::Exchange& exchange) {
   if (starts_at(exchange, std::span(kEnvdRoots).last(2))) {
-    return Face::rpc;
+    return exchange.header("Content-Type").starts_with(kStreamType) ? Face::stream : Face::rpc;
   }
   return is_at(exchange, "/health") ? Face::health : Face::files;
 }

@@ -2,6 +2,7 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "api/e2b/envd/envelopes.h"
 #include "api/v1/json_values.h"
 
 namespace dsec::api::e2b {
@@ -73,6 +74,10 @@ json::object plain_error(const Error& error, Face face) {
 }
 
 std::pair<http::Head, std::string> render_for(Face face, const Error& error) {
+  if (face == Face::stream) {
+    return {{200, std::string(kStreamType)},
+            envelope(json::serialize(json::object{{"error", rpc_error(error)}}), true)};
+  }
   // Without this header the SDKs would repeat any request that got a 502 or a 503.
   const bool may_repeat = traits(error.code).retryable && error.executed == Executed::no;
   http::Head head{status_for(error, face),

@@ -5,7 +5,7 @@
 
 namespace dsec::api::e2b {
 
-enum class Face { control, health, files, rpc };
+enum class Face { control, health, files, rpc, stream };
 
 // The SDKs look for its words to tell a sandbox that has ended from one that they cannot reach.
 Failure sandbox_not_found(std::string_view id, std::string_view reason);

@@ -8,6 +8,9 @@
 
 namespace dsec::api::e2b {
 
+// An answer of this type has status 200, and any error in its last message.
+constexpr std::string_view kStreamType = "application/connect+json";
+
 std::string envelope(std::string_view message, bool is_last = false);
 
 class EnvelopeReader {

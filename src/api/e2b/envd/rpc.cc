@@ -74,7 +74,7 @@ Task<Result<>> RpcStream::read_only(Form form) {
 
 Task<Result<>> RpcStream::write(std::string bytes) {
   if (!std::exchange(has_begun_, true)) {
-    const http::Head head{200, "application/connect+json"};
+    const http::Head head{200, std::string(kStreamType)};
     DSEC_CO_CHECK(co_await call_.exchange.begin(head));
   }
   sent_at_ = Clock::now();

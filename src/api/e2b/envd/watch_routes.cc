@@ -42,7 +42,8 @@ class WatcherLines {
         co_return std::nullopt;
       }
       (output->is_stderr ? complaint_ : printed_) += output->bytes;
-      if ((unread_ += output->bytes.size()) > kMostUnread) {
+      unread_ += output->bytes.size();
+      if (unread_ > kMostUnread) {
         co_return fail(Code::too_large, "the watcher has printed too much");
       }
     }
