@@ -3,10 +3,15 @@
 import errno
 import json
 
+import pytest
+from libdsec import DSecContainerRunArgs, RequestError, SyncDSecClient
+
 
 def test_a_lifetime_is_the_callers_doing(server):
-    sandbox = server.create(lifetime_s=0.5)
-    assert sandbox.try_run("sleep 50").error(410, "sandbox_stopped")["stop_reason"] == "lifetime"
+    with SyncDSecClient(server.url, server.api_key) as client:
+        sandbox = client.run_container(DSecContainerRunArgs("base", lifetime_s=0.5))
+        with pytest.raises(RequestError, match="lifetime"):
+            sandbox.run_shell("sleep 50")
 
 
 def test_a_lifetime_is_changed_in_parts_and_lifted(server, sandbox):

@@ -39,6 +39,8 @@ class DSecContainerRunArgs:
     pids_limit: int | None = None
     ttl_running_stop: float | None = None
     ttl_paused_stop: float | None = None
+    lifetime_s: float | None = None
+    lifetime_end: str | None = None
     env: Mapping[str, str] | None = None
     workdir: str | None = None
     init_user: str | None = None
