@@ -12,10 +12,6 @@ constexpr size_t kMostValues = 100'000;
 
 std::string_view view(const json::string& text) { return {text.data(), text.size()}; }
 
-bool is_among(std::string_view word, std::string_view words) {
-  return std::ranges::count(split(words, ' '), word) > 0;
-}
-
 // Stores one JSON value in a field's target.
 class Filler {
  public:

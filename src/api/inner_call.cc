@@ -8,7 +8,6 @@
 #include "http/request_id.h"
 
 namespace dsec::api {
-namespace {
 
 Task<Result<>> dispatch_as(const Call& outer, http::Exchange& exchange) {
   Call inner{.node = outer.node,
@@ -19,8 +18,6 @@ Task<Result<>> dispatch_as(const Call& outer, http::Exchange& exchange) {
              .cluster = outer.cluster};
   co_return co_await dispatch(inner);
 }
-
-}  // namespace
 
 Task<Result<json::object>> call_v1(const Call& call, std::string_view method,
                                    const http::Target& target, const json::object& body) {

@@ -2,7 +2,8 @@
 // folder is called from the loop's thread alone.
 //
 // GCC 12 destroys a braced aggregate or a capturing lambda twice when it is a temporary inside
-// a co_await expression. Give such a value a name on the line before.
+// a co_await expression. Give such a value a name on the line before. It also gives a wrong frame
+// to a coroutine that has no local variable and awaits in a condition.
 #pragma once
 
 #include <functional>

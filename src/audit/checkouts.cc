@@ -7,14 +7,6 @@
 namespace dsec::audit {
 namespace {
 
-uint32_t big_endian(std::string_view bytes) {
-  uint32_t number = 0;
-  for (const char byte : bytes) {
-    number = number << 8 | static_cast<uint8_t>(byte);
-  }
-  return number;
-}
-
 // How much of the last path a version 4 entry drops.
 size_t take_dropped(std::string_view& rest) {
   size_t dropped = 0;
@@ -41,7 +33,7 @@ std::map<std::string, std::string> parse_git_index(std::string_view bytes) {
     return entries;
   }
   const bool is_compressed = big_endian(bytes.substr(4, 4)) == 4;
-  uint32_t count = big_endian(bytes.substr(8, 4));
+  uint64_t count = big_endian(bytes.substr(8, 4));
   bytes.remove_prefix(kHeader);
   std::string path;
   for (size_t total = 0; count > 0 && bytes.size() > kFlagsAt + 4 && total < kMostPathBytes;

@@ -168,17 +168,6 @@ std::string resolved(std::string_view folder, std::string_view path) {
   return whole;
 }
 
-bool is_among(std::string_view word, std::string_view words) {
-  while (!words.empty()) {
-    const size_t end = std::min(words.find(' '), words.size());
-    if (words.substr(0, end) == word) {
-      return true;
-    }
-    words.remove_prefix(std::min(end + 1, words.size()));
-  }
-  return false;
-}
-
 bool is_in_library(std::string_view path) {
   const auto is_root = [&](std::string_view root) { return is_within(folder_of(path), root); };
   return std::ranges::any_of(kLibraryRoots, is_root) ||

@@ -34,9 +34,6 @@ std::string_view base_of(std::string_view path);
 bool is_within(std::string_view path, std::string_view folder);
 std::string resolved(std::string_view folder, std::string_view path);
 
-// Whether `words`, with spaces between them, has it.
-bool is_among(std::string_view word, std::string_view words);
-
 // Of anything but a folder.
 Role role_of(std::string_view path, const Places& places);
 

@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <concepts>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,14 @@ std::string quote(std::string_view text);
 // Empty pieces are kept.
 std::vector<std::string_view> split(std::string_view text, char separator);
 std::string_view trim(std::string_view text);
+// Of ASCII letters alone.
+std::string lower_case(std::string_view text);
+
+// Whether `words`, with spaces between them, has it.
+bool is_among(std::string_view word, std::string_view words);
+
+// Up to 8 bytes as a number, the first of them highest.
+uint64_t big_endian(std::string_view bytes);
 
 // The whole text as a number, or nothing.
 template <std::integral Number>

@@ -10,13 +10,6 @@ namespace {
 
 constexpr size_t kNone = std::string_view::npos;
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(),
-                         [](unsigned char letter) { return std::tolower(letter); });
-  return lower;
-}
-
 // Directives are the comments of the form NAME=VALUE at the very top.
 char find_escape(std::string_view dockerfile) {
   for (const std::string_view line : split(dockerfile, '\n')) {

@@ -27,14 +27,6 @@ constexpr std::string_view kOfTheOrigin[] = {"alt-svc",
                                              "service-worker-allowed",
                                              "x-content-type-options"};
 
-std::string lowered(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  return lower;
-}
-
 bool lists_token(std::string_view list, std::string_view token) {
   return std::ranges::any_of(split(list, ','), [&](std::string_view item) {
     return equal_ignoring_case(trim(item), token);
@@ -93,7 +85,7 @@ std::string without_dot_segments(std::string_view path) {
 
 // As some clients and proxies would read it.
 bool hides_a_way_up(std::string_view path) {
-  std::string plain = replaced(lowered(path), "%2e", ".") + '/';
+  std::string plain = replaced(lower_case(path), "%2e", ".") + '/';
   for (const char* separator : {"%2f", "%5c", ";"}) {
     plain = replaced(plain, separator, "/");
   }
@@ -117,7 +109,7 @@ std::string confine_cookie(std::string_view cookie, const ProxyRoute& route) {
   std::string_view path;
   for (const std::string_view part : std::span(parts).subspan(1)) {
     const size_t equals = std::min(part.find('='), part.size());
-    const std::string name = lowered(trim(part.substr(0, equals)));
+    const std::string name = lower_case(trim(part.substr(0, equals)));
     if (name == "path") {
       path = trim(part.substr(std::min(equals + 1, part.size())));
       remove_start(path, route.prefix);
@@ -169,7 +161,7 @@ Result<std::string> head_for_service(const MessageHead& request, const ProxyRout
   const std::string_view connection = find_header(request.headers, "Connection");
   std::string head = cat(request.method, ' ', route.target, " HTTP/1.1\r\nHost: ", own, "\r\n");
   for (const auto& [name, value] : request.headers) {
-    const std::string lower = lowered(name);
+    const std::string lower = lower_case(name);
     // Servers of WebSockets compare the origin with the host.
     if (lower == "origin" && (value == cat("http://", host) || value == cat("https://", host))) {
       DSEC_CHECK(append_header(head, name, "http://" + own));
@@ -228,7 +220,7 @@ Result<Head> head_for_caller(const MessageHead& answer, const ProxyRoute& route)
   for (const auto& [name, value] : answer.headers) {
     std::string line;
     DSEC_CHECK(append_header(line, name, value));
-    const std::string lower = lowered(name);
+    const std::string lower = lower_case(name);
     // Some clients fall back on the obsolete URI.
     if (lower == "location" || lower == "uri") {
       const auto confined = confine_location(value, route);

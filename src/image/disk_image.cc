@@ -14,14 +14,6 @@ namespace {
 constexpr size_t kSector = 512;
 constexpr std::string_view kConvert = "; convert it with \"qemu-img convert -O qcow2 FILE NEW\"";
 
-uint64_t big_endian(std::string_view bytes) {
-  uint64_t number = 0;
-  for (const char byte : bytes) {
-    number = number << 8 | static_cast<uint8_t>(byte);
-  }
-  return number;
-}
-
 Result<DiskFile> read_qcow2(std::string_view head) {
   const auto field = [&](size_t offset, size_t size) {
     return big_endian(head.substr(offset, size));

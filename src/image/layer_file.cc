@@ -13,14 +13,6 @@ namespace {
 
 constexpr const char* kDraft = "layer.draft";
 
-const Node* child_of(const Node* folder, std::string_view name) {
-  if (folder == nullptr) {
-    return nullptr;
-  }
-  const auto found = folder->children.find(name);
-  return found != folder->children.end() ? found->second.get() : nullptr;
-}
-
 // What a create reads, so that it never waits for the store.
 Result<std::set<uint32_t>> chunks_to_carry(const Slice& layer, const Node& root) {
   std::set<uint32_t> chunks;
@@ -36,7 +28,7 @@ Result<std::set<uint32_t>> chunks_to_carry(const Slice& layer, const Node& root)
   carry(0, erofs::kBlockSize);
   carry(superblock.metadata_block, layer.size - superblock.metadata_block * erofs::kBlockSize);
   for (const char* name : {"passwd", "group"}) {
-    const Node* file = child_of(child_of(&root, "etc"), name);
+    const Node* file = find_child(find_child(&root, "etc"), name);
     if (file != nullptr && S_ISREG(file->inode->mode) && file->inode->size <= kMiB &&
         file->inode->placement.chunks.empty()) {
       carry(file->inode->placement.first_block, file->inode->size);

@@ -8,14 +8,6 @@ const std::shared_ptr<const Inode>& plain_folder() {
   return inode;
 }
 
-Node* find_child(const Node* folder, std::string_view name) {
-  if (folder == nullptr) {
-    return nullptr;
-  }
-  const auto found = folder->children.find(name);
-  return found != folder->children.end() ? found->second.get() : nullptr;
-}
-
 Result<std::vector<std::string_view>> parse_path(std::string_view text) {
   if (text.size() > kMaxPathBytes) {
     return fail(Code::too_large, "the path is longer than ", kMaxPathBytes, " bytes");
@@ -68,6 +60,14 @@ void merge(Node& lower, Node& upper) {
 }
 
 }  // namespace
+
+Node* find_child(const Node* folder, std::string_view name) {
+  if (folder == nullptr) {
+    return nullptr;
+  }
+  const auto found = folder->children.find(name);
+  return found != folder->children.end() ? found->second.get() : nullptr;
+}
 
 // Each gets its own inode: shared ones would be written as hard links.
 std::shared_ptr<const Inode> new_whiteout() {

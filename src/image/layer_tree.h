@@ -20,6 +20,9 @@ struct Node {
   bool is_whiteout() const { return S_ISCHR(inode->mode); }
 };
 
+// Null if there is none, or no folder.
+Node* find_child(const Node* folder, std::string_view name);
+
 std::shared_ptr<const Inode> new_whiteout();
 
 uint64_t cost_in_memory(const Inode& inode);

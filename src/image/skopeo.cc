@@ -55,14 +55,6 @@ constexpr Symptom kSymptoms[] = {
     {": not found", Code::image_not_found, kMissing},
 };
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  std::ranges::transform(lower, lower.begin(), [](char letter) {
-    return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
-  });
-  return lower;
-}
-
 // The rest of such a file names credential helpers, which would run as the server.
 Result<std::string> only_credentials(const std::string& auth_file) {
   DSEC_TRY(document, parse_document(auth_file, "registry_auth"));

@@ -69,7 +69,7 @@ TEST(TestLog, NoiseNeitherMakesNorUndoesAPass) {
                                                   : "\nPASSED test_mine\n";
     const NamedTests tests{style, {"test_mine"}};
     ASSERT_FALSE(grade_output(tests, noise).passed()) << noise;
-    ASSERT_TRUE(grade_output(tests, noise + pass + noise).passed()) << noise;
+    ASSERT_TRUE(grade_output(tests, cat(noise, pass, noise)).passed()) << noise;
   }
 }
 

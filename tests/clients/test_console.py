@@ -9,7 +9,7 @@ import pytest
 from harness import wait_until
 from harness.cluster import NODE_ADDRESSES, Cluster
 
-playwright = pytest.importorskip("playwright.sync_api", reason="see requirements-console.txt")
+playwright = pytest.importorskip("playwright.sync_api", reason="run `make test-clients`")
 expect = playwright.expect
 
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]

@@ -107,10 +107,6 @@ class FaultyProxy:
         """Lets the server do the work, and then resets the connection."""
         self._switch(Fault("lose", **scope))
 
-    def drop_header(self, name: str, **scope: Any) -> None:
-        """Imitates a server that ignores it. It must be one that is not signed."""
-        self._switch(Fault("drop", name.lower(), **scope))
-
     def _switch(self, fault: Fault) -> None:
         with self._changed:
             self._fault = fault
@@ -164,8 +160,6 @@ class _Relay(BaseHTTPRequestHandler):
             status, code = fault.value
             error = f"<Error><Code>{code}</Code><Message>Injected.</Message></Error>".encode()
             return self._send(status, [("Content-Length", str(len(error)))], error, Fault())
-        if fault.kind == "drop":
-            headers.pop(fault.value, None)
         self._upstream.request(self.command, self.path, body or None, headers)
         answer = self._upstream.getresponse()
         content = answer.read()

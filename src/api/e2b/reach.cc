@@ -21,7 +21,7 @@ bool is_sandbox_id(std::string_view text) {
 bool is_marked(const Sandbox& sandbox, std::string_view word) {
   const std::string start = cat(kOwnLabel, '=');
   return std::ranges::any_of(sandbox.record.description.labels, [&](std::string_view label) {
-    return label.starts_with(start) && has_word(label.substr(start.size()), word);
+    return label.starts_with(start) && is_among(word, label.substr(start.size()));
   });
 }
 
@@ -74,10 +74,6 @@ http::Fields without_credentials(http::Fields headers) {
 }
 
 }  // namespace
-
-bool has_word(std::string_view label, std::string_view word) {
-  return std::ranges::count(split(label, ' '), word) > 0;
-}
 
 std::optional<Destination> destination_of(const http::Exchange& exchange) {
   const std::string_view host = exchange.header("Host");

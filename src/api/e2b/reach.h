@@ -13,8 +13,6 @@ constexpr std::string_view kOwnLabel = "dsec.e2b";
 constexpr std::string_view kPublicPorts = "public_ports";
 constexpr std::string_view kAutoResume = "auto_resume";
 
-bool has_word(std::string_view label, std::string_view word);
-
 struct Destination {
   std::string sandbox_id;
   uint16_t port = kEnvdPort;

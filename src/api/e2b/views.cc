@@ -21,7 +21,7 @@ int64_t rounded_up(const json::object& object, std::string_view name) {
 }
 
 bool is_labelled(const json::object& sandbox, std::string_view word) {
-  return has_word(text_in(part_of(sandbox, "labels"), kOwnLabel), word);
+  return is_among(word, text_in(part_of(sandbox, "labels"), kOwnLabel));
 }
 
 json::object basic_view(const json::object& sandbox) {

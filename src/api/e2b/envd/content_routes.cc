@@ -1,6 +1,4 @@
 // The in-sandbox API's plain HTTP: files' contents, and its health.
-#include <algorithm>
-
 #include "api/e2b/envd/builtin_calls.h"
 #include "api/e2b/envd/multipart.h"
 #include "api/e2b/gunzip.h"
@@ -51,9 +49,8 @@ std::vector<std::string> metadata_in(const http::Fields& headers) {
   std::vector<std::string> attributes;
   for (const auto& [name, value] : headers) {
     if (http::equal_ignoring_case(name.substr(0, kStart.size()), kStart)) {
-      std::string key = name.substr(kStart.size());
-      std::ranges::transform(key, key.begin(), [](uint8_t letter) { return std::tolower(letter); });
-      attributes.push_back(cat(kMetadataPrefix, key, '=', value));
+      attributes.push_back(
+          cat(kMetadataPrefix, lower_case(name.substr(kStart.size())), '=', value));
     }
   }
   return attributes;

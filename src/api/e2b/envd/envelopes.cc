@@ -23,10 +23,7 @@ Result<std::optional<std::string>> EnvelopeReader::next() {
   if (buffer_[0] != 0) {
     return fail(Code::invalid_request, "a message must be uncompressed, in a Connect envelope");
   }
-  size_t size = 0;
-  for (size_t at = 1; at < kEnvelopeHead; ++at) {
-    size = size << 8 | static_cast<uint8_t>(buffer_[at]);
-  }
+  const size_t size = big_endian(std::string_view(buffer_).substr(1, kEnvelopeHead - 1));
   if (size > largest_) {
     return fail(Code::too_large, "a message may be ", largest_, " bytes long, and is ", size);
   }

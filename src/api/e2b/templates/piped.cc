@@ -1,6 +1,6 @@
 #include "api/e2b/templates/piped.h"
 
-#include "api/dispatch.h"
+#include "api/inner_call.h"
 #include "cluster/json_reading.h"
 #include "http/parser.h"
 
@@ -92,13 +92,7 @@ Task<Result<>> stream_v1(const Call& call, std::string_view method, const http::
                          const PieceSource& source,
                          const std::function<Result<>(std::string_view)>& sink) {
   Piped exchange(call, method, target, source, sink);
-  Call inner{.node = call.node,
-             .exchange = exchange,
-             .caller = call.caller,
-             .api_key = call.api_key,
-             .settings = call.settings,
-             .cluster = call.cluster};
-  DSEC_CO_CHECK(co_await dispatch(inner));
+  DSEC_CO_CHECK(co_await dispatch_as(call, exchange));
   co_return exchange.verdict();
 }
 
