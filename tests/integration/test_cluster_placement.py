@@ -76,8 +76,13 @@ def test_a_cordoned_node_gets_no_new_work_and_keeps_what_it_has(cluster):
 
 def test_the_members_of_a_private_network_share_a_node(cluster):
     members = [
-        node.create(private_network="task", network_name=node.name, key=key, durable="auto")
-        for node, key in zip(cluster.nodes, "xyz", strict=True)
+        node.create(
+            private_network="task",
+            network_name=node.name,
+            key=f"member-{node.name}",
+            durable="auto",
+        )
+        for node in cluster.nodes
     ]
     assert len({member.created["node"] for member in members}) == 1
     assert not any(member.created["durable"] for member in members)
