@@ -119,6 +119,7 @@ def test_a_signed_url_opens_one_file_for_one_purpose(box, create):
     urllib.request.urlopen(upload, b"signed").close()
     with urllib.request.urlopen(box.download_url("note")) as answer:
         assert answer.read() == b"signed"
+        assert answer.headers["X-Content-Type-Options"] == "nosniff"
     expired = box.download_url("note", use_signature_expiration=-10)
     for url in (upload, expired, box.download_url("note").replace("note", ".bashrc")):
         with pytest.raises(urllib.error.HTTPError, match="401"):

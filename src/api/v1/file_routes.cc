@@ -64,7 +64,7 @@ using GetFile = TransferQuery<false, false>;
 using PutFolder = TransferQuery<true, true>;
 using GetFolder = TransferQuery<false, true>;
 
-constexpr Route kRoutes[] = {
+constexpr Route kFileRoutes[] = {
     {"PUT", "/v1/sandboxes/{id}/files", transfer<PutFile>, "Write a file", 204, "", nullptr,
      form_of<PutFile>, kOctets},
     {"GET", "/v1/sandboxes/{id}/files", transfer<GetFile>, "Read a file", 200, kOctets, nullptr,
@@ -81,7 +81,9 @@ PieceSink content_sink(Call& call, bool is_folder) {
   const auto begun = std::make_shared<bool>();
   return [&call, is_folder, begun](std::string_view piece, bool replayed) -> Task<Result<>> {
     if (!std::exchange(*begun, true)) {
-      const http::Head head = head_of(200, is_folder ? kTar : kOctets, replayed);
+      http::Head head = head_of(200, is_folder ? kTar : kOctets, replayed);
+      // A browser can open a signed URL, on the console's origin.
+      head.headers.emplace_back("X-Content-Type-Options", "nosniff");
       DSEC_CO_CHECK(co_await call.exchange.begin(head));
     }
     if (piece.empty()) {
@@ -91,6 +93,6 @@ PieceSink content_sink(Call& call, bool is_folder) {
   };
 }
 
-std::span<const Route> file_routes() { return kRoutes; }
+std::span<const Route> file_routes() { return kFileRoutes; }
 
 }  // namespace dsec::api::v1
