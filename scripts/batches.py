@@ -8,8 +8,11 @@ import sys
 from pathlib import Path
 
 PRIVATE_PART = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
+# Macros declare nothing, and a using-declaration or a namespace's alias may be repeated.
 DECLARED = re.compile(
-    r"^(?![A-Z_]+\()[\w\[][^({=;\n]*?(\w+)(?:\[\])?(?: final)?(?: : .*)? ?[({=;]", re.MULTILINE
+    r"^(?![A-Z_]+\(|using [\w:]+;|namespace \w+ = )"
+    r"[\w\[][^({=;\n]*?(\w+)(?:\[\])?(?: final)?(?: : .*)? ?[({=;]",
+    re.MULTILINE,
 )
 
 

@@ -17,6 +17,7 @@ from pathlib import Path
 from batches import batches_of
 
 FOLDER = Path("build/lint")
+SOURCES = Path("src").resolve()
 TIDY = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy"]
 JOINED = re.compile(r'^#include "(/.*\.cc)"', re.MULTILINE)
 BATCH_SIZE = 30
@@ -31,7 +32,9 @@ def flags_by_file() -> dict[Path, Flags]:
         words = shlex.split(entry["command"])
         compiled = Path(entry["file"])
         for source in map(Path, JOINED.findall(compiled.read_text()) or [compiled]):
-            flags[source] = (*words[1 : words.index("-o")], f"-iquote{source.parent}")
+            # Only outside src/ is a header found beside its file.
+            beside = [] if source.is_relative_to(SOURCES) else [f"-iquote{source.parent}"]
+            flags[source] = (*words[1 : words.index("-o")], *beside)
     return flags
 
 

@@ -72,13 +72,13 @@ Task<Result<>> run(Call& call) {
   co_return co_await call.answer(200, to_json(result));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kCommandRoutes[] = {
     {"POST", "/v1/sandboxes/{id}/commands", run, "Run a command", 200, "Result",
      form_of<CommandBody>},
 };
 
 }  // namespace
 
-std::span<const Route> command_routes() { return kRoutes; }
+std::span<const Route> command_routes() { return kCommandRoutes; }
 
 }  // namespace dsec::api::v1

@@ -138,7 +138,7 @@ Task<Result<>> serve_vnc(Call& call) {
   co_return ok();
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kDeviceRoutes[] = {
     {"GET", "/v1/sandboxes/{id}/console", read_console, "Read a VM's serial console", 200,
      "Console", nullptr, form_of<ConsoleQuery>},
     {"POST", "/v1/sandboxes/{id}/console", write_console, "Write to a VM's serial console", 204, "",
@@ -154,6 +154,6 @@ constexpr Route kRoutes[] = {
 
 }  // namespace
 
-std::span<const Route> device_routes() { return kRoutes; }
+std::span<const Route> device_routes() { return kDeviceRoutes; }
 
 }  // namespace dsec::api::v1

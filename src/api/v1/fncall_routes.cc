@@ -247,7 +247,7 @@ Task<Result<>> run_batch(Call& call) {
   co_return co_await call.answer(200, std::move(answer));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kFnCallRoutes[] = {
     {"POST", "/v1/fncalls", run_one, "Run a program once, in a worker that keeps nothing", 200,
      "FnCallResult", form_of<CallBody>},
     {"POST", "/v1/fncalls/batch", run_batch, "Compile a program once, and run it on many inputs",
@@ -263,6 +263,6 @@ Result<cluster::Order> order_of_batch(const Call&, std::string_view body) {
   return order_in<BatchBody>(body);
 }
 
-std::span<const Route> fncall_routes() { return kRoutes; }
+std::span<const Route> fncall_routes() { return kFnCallRoutes; }
 
 }  // namespace dsec::api::v1

@@ -110,7 +110,7 @@ Task<Result<>> roll_back(Call& call) {
       200, with_carried(*sandbox, view(call.node, sandbox->record), replayed));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kForkRoutes[] = {
     {"POST", "/v1/sandboxes/{id}/fork", fork, "Copy a sandbox's files and history", 201, "Forks",
      form_of<ForkBody>},
     {"POST", "/v1/sandboxes/{id}/checkpoints", checkpoint, "Keep a sandbox's files as they are",
@@ -124,6 +124,6 @@ constexpr Route kRoutes[] = {
 
 }  // namespace
 
-std::span<const Route> fork_routes() { return kRoutes; }
+std::span<const Route> fork_routes() { return kForkRoutes; }
 
 }  // namespace dsec::api::v1

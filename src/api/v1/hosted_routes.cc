@@ -54,7 +54,7 @@ struct SubmissionBody : ProgramBody {
   }
 };
 
-Result<Submission> translate(const Call& call, SubmissionBody& body) {
+Result<Submission> submission_for(const Call& call, SubmissionBody& body) {
   constexpr size_t kMostFiles = 1000;
   if (body.key.ends_with("/worker")) {
     return fail(Code::invalid_request, R"("key" must not end in "/worker", as workers' keys do)");
@@ -63,8 +63,8 @@ Result<Submission> translate(const Call& call, SubmissionBody& body) {
     return fail(Code::too_large, "\"files\" may have ", kMostFiles,
                 " entries; put more in a layer");
   }
-  DSEC_TRY(sandbox, v1::translate(call, body.sandbox));
-  DSEC_TRY(worker, v1::translate(call, body.worker));
+  DSEC_TRY(sandbox, translate(call, body.sandbox));
+  DSEC_TRY(worker, translate(call, body.worker));
   if (has_own_secrets(sandbox.description.network) || has_own_secrets(worker.description.network)) {
     return fail(Code::invalid_request, "a hosted rollout is stored, so it takes only secrets from ",
                 "the server's config, by name");
@@ -83,7 +83,7 @@ Result<Submission> translate(const Call& call, SubmissionBody& body) {
     submission.files.push_back({path, std::move(text)});
   }
   if (body.has_verify) {
-    DSEC_TRY(verify, v1::translate(body.verify));
+    DSEC_TRY(verify, translate(body.verify));
     submission.has_verify = true;
     submission.verify = std::move(verify);
   }
@@ -96,14 +96,14 @@ Task<Result<>> submit(Call& call) {
   body.sandbox.limits = body.worker.limits = call.node.options().defaults;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
-  DSEC_CO_TRY(submission, translate(call, body));
+  DSEC_CO_TRY(submission, submission_for(call, body));
   DSEC_CO_CHECK(co_await call.node.networks().check(submission.sandbox.network));
   DSEC_CO_CHECK(co_await call.node.networks().check(submission.worker.network));
   DSEC_CO_TRY(submitted, co_await call.node.hosting().submit(job, body.key, submission));
   co_return co_await call.answer(submitted.existed ? 200 : 201, to_json(submitted.record));
 }
 
-Task<Result<>> describe(Call& call) {
+Task<Result<>> describe_rollout(Call& call) {
   DSEC_CO_TRY(job, job_of(call));
   DSEC_CO_TRY(record, co_await call.node.hosting().find(job, call.parameters[1]));
   co_return co_await call.answer(200, to_json(record));
@@ -146,12 +146,13 @@ Task<Result<>> collect(Call& call) {
   co_return co_await call.answer(200, std::move(page));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kHostedRoutes[] = {
     {"POST", "/v1/jobs/{job}/rollouts", submit, "Submit a hosted rollout", 201, "Rollout",
      form_of<SubmissionBody>},
     {"GET", "/v1/jobs/{job}/rollouts", collect, "Collect finished rollouts", 200, "Rollouts",
      nullptr, form_of<CollectQuery>},
-    {"GET", "/v1/jobs/{job}/rollouts/{key}", describe, "Describe a hosted rollout", 200, "Rollout"},
+    {"GET", "/v1/jobs/{job}/rollouts/{key}", describe_rollout, "Describe a hosted rollout", 200,
+     "Rollout"},
 };
 
 }  // namespace
@@ -161,7 +162,7 @@ Result<cluster::Order> order_of_submission(const Call& call, std::string_view bo
   SubmissionBody fields;
   fields.sandbox.limits = fields.worker.limits = call.node.options().defaults;
   DSEC_CHECK(fill_from_json(fields.form(), body));
-  DSEC_TRY(submission, translate(call, fields));
+  DSEC_TRY(submission, submission_for(call, fields));
   cluster::Order order = cluster::order_for(submission.sandbox, job, fields.key, {});
   const cluster::Demand worker = cluster::order_for(submission.worker, job, "", {}).demand;
   cluster::Demand& demand = order.demand;
@@ -180,6 +181,6 @@ Result<Duration> wait_of_collect(const Call& call) {
   return from_seconds(query.wait_s);
 }
 
-std::span<const Route> hosted_routes() { return kRoutes; }
+std::span<const Route> hosted_routes() { return kHostedRoutes; }
 
 }  // namespace dsec::api::v1

@@ -14,7 +14,7 @@ namespace {
 
 constexpr uint64_t kLargestUpload = 1024 * kGiB;
 
-Task<Result<>> list(Call& call) {
+Task<Result<>> list_images(Call& call) {
   DSEC_CO_TRY(all, co_await call.node.images().list());
   json::object answer;
   json::array& images = answer["images"].emplace_array();
@@ -191,8 +191,8 @@ Task<Result<>> remove(Call& call) {
   co_return co_await call.answer_empty();
 }
 
-constexpr Route kRoutes[] = {
-    {"GET", "/v1/images", list, "List images and layers", 200, "Images"},
+constexpr Route kImageRoutes[] = {
+    {"GET", "/v1/images", list_images, "List images and layers", 200, "Images"},
     {"POST", "/v1/images", import_source<ImageBody>, "Import an image", 200, kJsonLines,
      form_of<ImageBody>},
     {"POST", "/v1/layers", import_source<LayerBody>, "Import a layer", 200, kJsonLines,
@@ -211,6 +211,6 @@ constexpr Route kRoutes[] = {
 
 }  // namespace
 
-std::span<const Route> image_routes() { return kRoutes; }
+std::span<const Route> image_routes() { return kImageRoutes; }
 
 }  // namespace dsec::api::v1

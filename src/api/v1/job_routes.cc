@@ -177,7 +177,7 @@ Task<Result<>> drop_model(Call& call) {
   co_return co_await call.answer_empty();
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kJobRoutes[] = {
     {"POST", "/v1/sandboxes/{id}/pause", pause_sandbox, "Freeze a sandbox, and take its memory",
      200, "Sandbox"},
     {"POST", "/v1/sandboxes/{id}/resume", resume_sandbox, "Resume a sandbox", 200, "Sandbox"},
@@ -212,6 +212,6 @@ Result<std::string> job_of(const Call& call) {
   return call.job(call.parameters[0]);
 }
 
-std::span<const Route> job_routes() { return kRoutes; }
+std::span<const Route> job_routes() { return kJobRoutes; }
 
 }  // namespace dsec::api::v1

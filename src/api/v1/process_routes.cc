@@ -66,7 +66,7 @@ Result<uint32_t> process_id(const Call& call) {
   return id ? Result<uint32_t>(*id) : no_such_process(call);
 }
 
-Task<Result<>> list(Call& call) {
+Task<Result<>> list_processes(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   DSEC_CO_TRY(processes, co_await call.node.commands().list(sandbox));
   json::object answer;
@@ -83,7 +83,7 @@ Task<Result<>> list(Call& call) {
   co_return co_await call.answer(200, std::move(answer));
 }
 
-Task<Result<>> describe(Call& call) {
+Task<Result<>> describe_process(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   DSEC_CO_TRY(id, process_id(call));
   DSEC_CO_TRY(processes, co_await call.node.commands().list(sandbox));
@@ -215,11 +215,12 @@ Task<Result<>> kill_process(Call& call) {
   co_return co_await control(call, trajectory::Kind::kill, request, kNoStep);
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kProcessRoutes[] = {
     {"POST", "/v1/sandboxes/{id}/processes", start, "Start a background process", 201, "Process",
      form_of<ProcessBody>},
-    {"GET", "/v1/sandboxes/{id}/processes", list, "List background processes", 200, "Processes"},
-    {"GET", "/v1/sandboxes/{id}/processes/{process}", describe, "Describe a process", 200,
+    {"GET", "/v1/sandboxes/{id}/processes", list_processes, "List background processes", 200,
+     "Processes"},
+    {"GET", "/v1/sandboxes/{id}/processes/{process}", describe_process, "Describe a process", 200,
      "Process"},
     {"DELETE", "/v1/sandboxes/{id}/processes/{process}", kill_process,
      "Kill it and all it started"},
@@ -235,6 +236,6 @@ constexpr Route kRoutes[] = {
 
 }  // namespace
 
-std::span<const Route> process_routes() { return kRoutes; }
+std::span<const Route> process_routes() { return kProcessRoutes; }
 
 }  // namespace dsec::api::v1

@@ -43,7 +43,7 @@ struct ListQuery {
   }
 };
 
-Result<ListFilter> translate(const ListQuery& query) {
+Result<ListFilter> filter_for(const ListQuery& query) {
   ListFilter filter = query.filter;
   const auto serial = parse_number<int64_t>(query.cursor);
   if (!serial) {
@@ -67,10 +67,10 @@ Result<ListFilter> translate(const ListQuery& query) {
   return filter;
 }
 
-Task<Result<>> list(Call& call) {
+Task<Result<>> list_sandboxes(Call& call) {
   ListQuery query;
   DSEC_CO_CHECK(call.read_query(query.form()));
-  DSEC_CO_TRY(filter, translate(query));
+  DSEC_CO_TRY(filter, filter_for(query));
   filter.project = call.caller.project;
   if (filter.job) {
     DSEC_CO_CHECK(check_job_name(*filter.job));
@@ -90,7 +90,7 @@ Task<Result<>> list(Call& call) {
   co_return co_await call.answer(200, std::move(page));
 }
 
-Task<Result<>> describe(Call& call) {
+Task<Result<>> describe_sandbox(Call& call) {
   DSEC_CO_TRY(sandbox, co_await call.sandbox());
   co_await call.node.sandboxes().check_alive(sandbox);
   co_return co_await call.answer(200, view(call.node, sandbox->record));
@@ -180,10 +180,11 @@ Task<Result<>> snapshot(Call& call) {
   co_return co_await call.answer(201, to_json(taken));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kSandboxRoutes[] = {
     {"POST", "/v1/sandboxes", create, "Create a sandbox", 201, "Sandbox", form_of<CreateBody>},
-    {"GET", "/v1/sandboxes", list, "List sandboxes", 200, "Sandboxes", nullptr, form_of<ListQuery>},
-    {"GET", "/v1/sandboxes/{id}", describe, "Describe a sandbox", 200, "Sandbox"},
+    {"GET", "/v1/sandboxes", list_sandboxes, "List sandboxes", 200, "Sandboxes", nullptr,
+     form_of<ListQuery>},
+    {"GET", "/v1/sandboxes/{id}", describe_sandbox, "Describe a sandbox", 200, "Sandbox"},
     {"DELETE", "/v1/sandboxes/{id}", remove, "Delete a sandbox"},
     {"PUT", "/v1/sandboxes/{id}/lifetime", change_lifetime, "Change how long it may live", 200,
      "Sandbox", form_of<LifetimeBody>},
@@ -200,6 +201,6 @@ Result<cluster::Order> order_of_create(const Call& call, std::string_view body) 
   return cluster::order_for(request.description, request.job, request.key, request.wait);
 }
 
-std::span<const Route> sandbox_routes() { return kRoutes; }
+std::span<const Route> sandbox_routes() { return kSandboxRoutes; }
 
 }  // namespace dsec::api::v1

@@ -7,7 +7,7 @@
 namespace dsec::api::v1 {
 namespace {
 
-struct VerifyBody {
+struct ImageCheckBody {
   std::string name;
 
   Form form() { return {{"name", &name, "NAME or NAME@DIGEST.", kImageName, kRequired}}; }
@@ -20,7 +20,7 @@ json::object verified(const std::vector<std::string>& problems) {
 }
 
 Task<Result<>> verify(Call& call) {
-  VerifyBody body;
+  ImageCheckBody body;
   const Form form = body.form();
   DSEC_CO_CHECK(co_await call.read_body(form));
   const auto image = co_await call.node.images().find(body.name, call.caller.project);
@@ -101,7 +101,7 @@ json::object figures_of(const cache::Status& cache) {
           {"fetches", cache.fetches},       {"failed_reads", cache.failed_reads}};
 }
 
-Task<Result<>> describe(Call& call) {
+Task<Result<>> describe_store(Call& call) {
   ImageStore& store = call.node.images().store();
   json::object answer{{"location", to_utf8(store.location())},
                       {"shared", store.shared()},
@@ -115,17 +115,17 @@ Task<Result<>> describe(Call& call) {
   co_return co_await call.answer(200, std::move(answer));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kStoreRoutes[] = {
     {"POST", "/v1/images/verify", verify, "Check every byte of an image", 200, kJsonLines,
-     form_of<VerifyBody>},
+     form_of<ImageCheckBody>},
     {"POST", "/v1/images/warm", warm, "Fetch an image ahead of a job", 200, kJsonLines,
      form_of<WarmBody>},
     {"POST", "/v1/gc", collect, "Collect garbage", 200, kJsonLines, form_of<CollectBody>},
-    {"GET", "/v1/store", describe, "Describe the store and the cache", 200, "Store"},
+    {"GET", "/v1/store", describe_store, "Describe the store and the cache", 200, "Store"},
 };
 
 }  // namespace
 
-std::span<const Route> store_routes() { return kRoutes; }
+std::span<const Route> store_routes() { return kStoreRoutes; }
 
 }  // namespace dsec::api::v1

@@ -160,7 +160,7 @@ Task<Result<>> memo(Call& call) {
   co_return co_await call.answer(200, memo_answer(std::move(result)));
 }
 
-constexpr Route kRoutes[] = {
+constexpr Route kTrajectoryRoutes[] = {
     {"POST", "/v1/sandboxes/{id}/memos", memo, "Log a value, or look it up", 200, "Memo",
      form_of<MemoBody>},
     {"POST", "/v1/sandboxes/{id}/epoch", take_epoch, "Take a sandbox over", 200, "Epoch",
@@ -174,6 +174,6 @@ constexpr Route kRoutes[] = {
 
 }  // namespace
 
-std::span<const Route> trajectory_routes() { return kRoutes; }
+std::span<const Route> trajectory_routes() { return kTrajectoryRoutes; }
 
 }  // namespace dsec::api::v1
