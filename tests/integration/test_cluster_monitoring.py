@@ -20,8 +20,15 @@ def shared_cluster(cluster_images):
         yield cluster
 
 
+def growth_at(node):
+    """Other tests have used the same nodes."""
+    before = scrape(node)
+    return lambda name, **labels: scrape(node).total(name, **labels) - before.total(name, **labels)
+
+
 def test_a_forwarded_request_is_counted_once_and_has_one_id_on_both_nodes(cluster):
     a, b = cluster.nodes
+    entry, owner = growth_at(a), growth_at(b)
     sandbox = b.create_here().through(a)
     answers = [sandbox.try_run("true").expect(200), sandbox.try_run(timeout_s=-1).expect(400)]
     answers.append(a.try_create("absent", node_labels={"name": "b"}).expect(404))
@@ -30,13 +37,12 @@ def test_a_forwarded_request_is_counted_once_and_has_one_id_on_both_nodes(cluste
         wait_until(lambda it=request_id: it in a.log() and it in b.log(), "both nodes' lines")
     assert "status=400 code=invalid_request fault=caller" in a.log()
 
-    entry, owner = scrape(a), scrape(b)
-    assert entry.total("dsec_requests_total", route=COMMANDS, outcome="ok") == 1
-    assert entry.total("dsec_requests_total", route=COMMANDS, outcome="caller_fault") == 1
-    assert entry.total("dsec_errors_total", code="image_not_found") == 1
-    assert owner.total("dsec_requests_total", route=COMMANDS) == 0
-    assert owner.total("dsec_errors_total", code="image_not_found") == 0
-    assert (entry.total("dsec_sandboxes"), owner.total("dsec_sandboxes")) == (0, 1)
+    assert entry("dsec_requests_total", route=COMMANDS, outcome="ok") == 1
+    assert entry("dsec_requests_total", route=COMMANDS, outcome="caller_fault") == 1
+    assert entry("dsec_errors_total", code="image_not_found") == 1
+    assert owner("dsec_requests_total", route=COMMANDS) == 0
+    assert owner("dsec_errors_total", code="image_not_found") == 0
+    assert (scrape(a).total("dsec_sandboxes"), scrape(b).total("dsec_sandboxes")) == (0, 1)
     assert a.request("GET", "/v1/activity", headers={"Dsec-Node": "b"}).json()["node"] == "b"
 
 
