@@ -143,6 +143,11 @@ def before_call(_, case, kwargs):
             case.path_parameters = {name: world.parts.get(name, value) for name, value in parts}
         if is_valid and case.media_type == "application/x-tar":
             case.body = small_tar().decode()
+    # Names are also taken from earlier answers. Without `base`, the server would build it.
+    for part in (case.query, case.body):
+        is_change = case.method != "GET" and isinstance(part, dict)
+        if is_change and str(part.get("name")).startswith("base"):
+            part["name"] = "small"
     if is_valid and fields and case.media_type == "application/json":
         if case.body.get("argv") or case.body.get("command") is not None:
             fields.pop("command", None)
