@@ -10,7 +10,7 @@ from .report import Row
 from .setting import Scale, running_server
 from .timing import Samples
 
-WARM_UP = 20
+RUN_LENGTH = 50
 
 
 class E2BApi(Api):
@@ -42,13 +42,17 @@ def command(scale: Scale) -> list[Row]:
     }
     rows = []
     with running_server() as server, E2BApi(server) as api:
-        sandbox = E2BSandbox(server)
         for measure, argv in programs.items():
             own, foreign = Samples(), Samples()
-            for turn in range(WARM_UP + scale.of(1000)):
-                is_warm = turn >= WARM_UP
-                api.through_v1(sandbox, argv, own.take if is_warm else contextlib.nullcontext)
-                api.through_e2b(sandbox, argv, foreign.take if is_warm else contextlib.nullcontext)
+            # Each has a sandbox and runs of its own, so neither pays for what the other leaves.
+            routes = [
+                (api.through_v1, E2BSandbox(server), own),
+                (api.through_e2b, E2BSandbox(server), foreign),
+            ]
+            for turn in range(1 + scale.of(20)):
+                for run, sandbox, samples in routes:
+                    for _ in range(RUN_LENGTH):
+                        run(sandbox, argv, samples.take if turn > 0 else contextlib.nullcontext)
             ratio = foreign.p50 / own.p50
             rows.append(
                 Row(
