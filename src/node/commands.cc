@@ -326,7 +326,7 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
   const Steps::Action action = [&](Steps::Attempt attempt) -> Task<Result<Answer>> {
     co_await disk_.before_work(sandbox);
     DSEC_CO_TRY(subject, co_await load_.holds.admit(sandbox, attempt.first_began != kNever));
-    spawn(Holds::meter_until_settled(load_.meters.start(std::move(subject))));
+    auto meter = load_.meters.start(std::move(subject));
     const Deadline began = std::min(Clock::now(), attempt.first_began);
     request.token = attempt.token;
     request.least_id = sandbox->record.description.recovery.next_process_id;
@@ -337,6 +337,7 @@ Task<Result<Stepped<protocol::ProcessState>>> Commands::start(SandboxPtr sandbox
     }
     DSEC_CO_TRY(started, vetted(*answer, true));
     sandbox->process(started.all[0].id).began = began;
+    spawn(Holds::meter_until_settled(std::move(meter), sandbox, started.all[0].id));
     sandbox->background_since = std::min(began, sandbox->background_since.value_or(kNever));
     co_return Answer{wire::encode_fields(started.all[0])};
   };

@@ -38,9 +38,13 @@ Metered Holds::subject_of(const SandboxPtr& sandbox) const {
           .job = sandbox->record.job};
 }
 
-Task<> Holds::meter_until_settled(std::shared_ptr<CommandMeter> meter) {
-  while (meter->appetite.pending_bytes() > 0) {
-    co_await sleep_for(100ms);
+Task<> Holds::meter_until_settled(std::shared_ptr<CommandMeter> meter, SandboxPtr sandbox,
+                                  uint32_t process) {
+  // Most of E2B's commands end within milliseconds, and must not keep room from the next ones.
+  Duration pause = 4ms;
+  while (meter->appetite.pending_bytes() > 0 && !sandbox->process(process).end_logged) {
+    co_await sleep_for(pause);
+    pause = std::min<Duration>(2 * pause, 100ms);
   }
 }
 

@@ -16,8 +16,9 @@ class Holds {
   size_t waiting() const { return gate_.waiting(); }
   Metered subject_of(const SandboxPtr& sandbox) const;
 
-  // For a background process: meters it until it has taken what it needs.
-  static Task<> meter_until_settled(std::shared_ptr<CommandMeter> meter);
+  // For a background process: meters it until it has taken what it needs, or is seen to end.
+  static Task<> meter_until_settled(std::shared_ptr<CommandMeter> meter, SandboxPtr sandbox,
+                                    uint32_t process);
 
  private:
   Backend& backend_;
