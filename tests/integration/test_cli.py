@@ -45,6 +45,17 @@ def read_until(descriptor, text):
     return seen
 
 
+def awaiting(name, action):
+    """A program that does that for each such signal. Bash's `wait` can sleep through a trap."""
+    lines = [
+        "from signal import *",
+        f"pthread_sigmask(SIG_BLOCK, [SIG{name}])",
+        "print('ready')",
+        f"while sigwait([SIG{name}]): {action}",
+    ]
+    return "python3", "-uc", "\n".join(lines)
+
+
 def unused_url():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -87,8 +98,8 @@ class TestRun:
 
     @pytest.mark.parametrize("name", ["TERM", "USR1"])
     def test_a_signal_reaches_the_command(self, server, name):
-        script = f"trap 'exit 42' {name}; echo ready; sleep 600 & wait"
-        with started(server, "run", "base", "--job", "sig", "--", "bash", "-c", script) as process:
+        program = awaiting(name, "exit(42)")
+        with started(server, "run", "base", "--job", "sig", "--", *program) as process:
             read_until(process.stdout.fileno(), b"ready")
             process.send_signal(signal.Signals[f"SIG{name}"])
             assert process.wait(60) == 42
@@ -157,8 +168,8 @@ class TestExec:
         assert done.returncode == CLI_FAILED and "empty" in done.stderr
 
     def test_the_third_signal_kills_a_command_that_ignores_them(self, server, sandbox):
-        script = "trap 'echo ignored' TERM; echo ready; while :; do sleep 600 & wait; done"
-        with started(server, "exec", sandbox.id, "--", "bash", "-c", script) as process:
+        program = awaiting("TERM", "print('ignored')")
+        with started(server, "exec", sandbox.id, "--", *program) as process:
             for answer in (b"ready", b"ignored", b"ignored"):
                 read_until(process.stdout.fileno(), answer)
                 process.terminate()
