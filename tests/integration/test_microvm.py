@@ -38,6 +38,21 @@ def test_it_has_a_kernel_of_its_own_and_says_how_it_runs(microvm_server):
     assert ("VMs are emulated" in doctor) == sandbox.created["emulated"], doctor
 
 
+def test_its_kernel_can_patch_itself_while_another_cpu_runs(vm):
+    """Each of these writes makes the kernel rewrite its own code."""
+    script = """
+        for n in 1 2; do while :; do cat /proc/self/stat >/dev/null; done & done
+        while ((SECONDS < 8)); do
+          for name in sched_schedstats timer_migration; do
+            echo $((n % 2)) >/proc/sys/kernel/$name || exit
+          done
+          ((n++))
+        done
+        kill %1 %2
+    """
+    assert vm.run(script)["exit_code"] == 0
+
+
 def test_its_card_stays_down_until_it_has_a_network(vm):
     assert vm.output("cd /sys/class/net/eth0; cat operstate mtu") == "down\n65520\n"
     assert vm.output("tail -n +2 /proc/net/route") == ""

@@ -29,6 +29,9 @@ using container::Fittings;
 
 // A saved VM starts only on the machine type that it was saved from, whatever QEMU is installed.
 constexpr std::string_view kMachine = "pc-q35-7.2";
+// With a thread for each CPU, QEMU 7.2 can run stale code while the guest's kernel patches itself,
+// as it does for a first socket or cgroup of some kind. The guest then panics.
+constexpr std::string_view kEmulator = "tcg,thread=single,tb-size=128";
 // Emulation makes these slow, and a guest gains nothing by them.
 constexpr std::string_view kEmulatedCpu =
     "max,la57=off,smap=off,smep=off,pku=off,pks=off,mpx=off,erms=off,svm=off";
@@ -164,7 +167,7 @@ class CommandLine {
     const bool full = hardware_.full;
     add("-machine", kMachine, ",memory-backend=memory,vmport=off,smbus=off",
         full ? "" : ",smm=off,i8042=off", hardware_.virtio_disk ? ",sata=off" : "");
-    add("-accel", hardware_.kvm ? "kvm" : "tcg,tb-size=128");
+    add("-accel", hardware_.kvm ? "kvm" : kEmulator);
     add("-cpu", hardware_.kvm ? "host" : kEmulatedCpu);
     add("-smp", hardware_.cpus);
     add("-display", "none");
