@@ -69,9 +69,9 @@ Task<Result<>> Call::send_line(json::object line) {
 }
 
 Task<Result<>> Call::send_last_line(json::object line) {
-  const json::object& error = cluster::part_of(line, "error");
-  if (const auto code = code_named(cluster::text_in(error, "code")); code && !reported) {
-    reported = Error{*code, cluster::text_in(error, "message")};
+  const json::object& error = object_at(line, "error");
+  if (const auto code = code_named(text_at(error, "code")); code && !reported) {
+    reported = Error{*code, text_at(error, "message")};
   }
   DSEC_CO_CHECK(co_await send_line(std::move(line)));
   co_return co_await exchange.finish();

@@ -1,31 +1,13 @@
-// Reading a server's JSON, where any field may be missing or new, and writing a request's.
+// A server's answers and errors as JSON, and the fields of a request.
 #pragma once
 
-#include <boost/json/value.hpp>
-#include <optional>
-#include <vector>
-
 #include "base/result.h"
+#include "http/json_fields.h"
 
 namespace dsec::cli {
 
-namespace json = boost::json;
-
 Result<json::object> parse_object(std::string_view text);
 std::string to_text(const json::value& value);
-
-// A field that is absent or of another type reads as empty.
-std::string text_at(const json::object& object, std::string_view name);
-std::optional<int64_t> number_at(const json::object& object, std::string_view name);
-std::optional<double> real_at(const json::object& object, std::string_view name);
-uint64_t size_at(const json::object& object, std::string_view name);
-bool flag_at(const json::object& object, std::string_view name);
-const json::object& object_at(const json::object& object, std::string_view name);
-const json::array& array_at(const json::object& object, std::string_view name);
-
-// The items of an array that have that type.
-std::vector<json::object> objects_at(const json::object& object, std::string_view name);
-std::vector<std::string> texts_at(const json::object& object, std::string_view name);
 
 // The "error" of an answer or of an event.
 Error error_in(const json::object& object);

@@ -112,15 +112,15 @@ json::object Etcd::keys_under(const std::string& prefix) const {
 }
 
 EtcdEntry Etcd::entry_in(const Json& pair) const {
-  const std::string key = from_base64(text_in(pair, "key")).value_or("");
+  const std::string key = from_base64(text_at(pair, "key")).value_or("");
   return {key.substr(std::min(key.size(), prefix_.size())),
-          from_base64(text_in(pair, "value")).value_or(""), number_in(pair, "mod_revision")};
+          from_base64(text_at(pair, "value")).value_or(""), number_in(pair, "mod_revision")};
 }
 
 Task<Result<EtcdListing>> Etcd::range(const Json& request) {
   DSEC_CO_TRY(answer, co_await call_in_turn("kv/range", request, kReadPatience, true));
-  EtcdListing listing{.revision = number_in(part_of(answer, "header"), "revision")};
-  for (const json::value& pair : items_in(answer, "kvs")) {
+  EtcdListing listing{.revision = number_in(object_at(answer, "header"), "revision")};
+  for (const json::value& pair : array_at(answer, "kvs")) {
     if (pair.is_object()) {
       listing.entries.push_back(entry_in(pair.get_object()));
     }
@@ -164,7 +164,7 @@ Task<Result<int64_t>> Etcd::commit(const Transaction& transaction) {
   request["compare"] = std::move(conditions);
   request["success"] = std::move(writes);
   DSEC_CO_TRY(answer, co_await call_in_turn("kv/txn", request, kWritePatience, false));
-  co_return answer["succeeded"] == true ? number_in(part_of(answer, "header"), "revision") : 0;
+  co_return answer["succeeded"] == true ? number_in(object_at(answer, "header"), "revision") : 0;
 }
 
 Task<Result<int64_t>> Etcd::grant(Duration ttl) {
@@ -178,7 +178,7 @@ Task<Result<Duration>> Etcd::renew(int64_t lease, Duration patience) {
   json::object request;
   request["ID"] = cat(lease);
   DSEC_CO_TRY(answer, co_await call("lease/keepalive", request, patience, true));
-  co_return Duration(std::chrono::seconds(number_in(part_of(answer, "result"), "TTL")));
+  co_return Duration(std::chrono::seconds(number_in(object_at(answer, "result"), "TTL")));
 }
 
 Task<Result<>> Etcd::watch(std::string prefix, int64_t revision, Deadline deadline,
@@ -206,15 +206,15 @@ Task<Result<>> Etcd::watch(std::string prefix, int64_t revision, Deadline deadli
     for (size_t end = lines.find('\n'); end != std::string::npos; end = lines.find('\n')) {
       const json::object line = object_in(std::string_view(lines).substr(0, end));
       lines.erase(0, end + 1);
-      const json::object& result = part_of(line, "result");
+      const json::object& result = object_at(line, "result");
       if (result.empty() || result.contains("canceled")) {
         co_return fail(Code::node_unavailable, "the watch was cancelled");
       }
       std::vector<EtcdEntry> changes;
-      for (const json::value& event : items_in(result, "events")) {
+      for (const json::value& event : array_at(result, "events")) {
         const json::object fields = event.is_object() ? event.get_object() : json::object();
-        changes.push_back(entry_in(part_of(fields, "kv")));
-        if (text_in(fields, "type") == "DELETE") {
+        changes.push_back(entry_in(object_at(fields, "kv")));
+        if (text_at(fields, "type") == "DELETE") {
           changes.back().value.reset();
         }
       }

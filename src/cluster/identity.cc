@@ -75,20 +75,20 @@ Result<Identity> identity_in(const Remembered& known, const Settings& settings,
                 ", and this dsec ", kProtocol,
                 "; run a dsec that speaks the same, or give another cluster.name");
   }
-  if (text_in(record, "store") != sha256_hex(known.store_half)) {
+  if (text_at(record, "store") != sha256_hex(known.store_half)) {
     return fail(Code::invalid_request, quote(store.location),
                 " is not the cluster's store; give the same --store ",
                 "as on the other nodes, and check that it is mounted");
   }
-  const std::string secret = secret_from(settings, known.store_half, text_in(record, "salt"));
-  if (!same_secret(text_in(record, "secret_check"), hmac_hex(secret, "check"))) {
+  const std::string secret = secret_from(settings, known.store_half, text_at(record, "salt"));
+  if (!same_secret(text_at(record, "secret_check"), hmac_hex(secret, "check"))) {
     return fail(Code::unauthenticated, "this node's secret is not the cluster's; ",
-                text_in(record, "secret") == "made" ? "the cluster made its own, so set no"
+                text_at(record, "secret") == "made" ? "the cluster made its own, so set no"
                                                     : "set the same",
                 " cluster.secret_file or DSEC_CLUSTER_SECRET");
   }
   return Identity{known.machine, secret,
-                  sealed(from_base64(text_in(record, "api_key")).value_or(""), secret)};
+                  sealed(from_base64(text_at(record, "api_key")).value_or(""), secret)};
 }
 
 Task<Result<EtcdEntry>> await_record(Etcd& etcd, Deadline deadline) {

@@ -90,7 +90,7 @@ Task<Result<std::string>> Mover::resume(Record record) {
   if (reply.status >= 300) {
     co_return Failure(error_in(reply));
   }
-  co_return text_in(object_in(reply.body), "id");
+  co_return text_at(object_in(reply.body), "id");
 }
 
 Task<> Mover::sweep_in_turn() {

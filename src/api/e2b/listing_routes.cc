@@ -30,13 +30,13 @@ struct Listing {
   }
 
   bool wants(const json::object& view) const {
-    const std::string state = text_in(view, "state");
+    const std::string state = text_at(view, "state");
     const auto names_it = [&](const std::string& list) {
       return std::ranges::count(split(list, ','), state) > 0;
     };
     return (states.empty() || std::ranges::any_of(states, names_it)) &&
-           (template_name.empty() || template_name == text_in(view, "templateID")) &&
-           unix_millis_of(text_in(view, "startedAt")) >= unix_millis_of(started_after);
+           (template_name.empty() || template_name == text_at(view, "templateID")) &&
+           unix_millis_of(text_at(view, "startedAt")) >= unix_millis_of(started_after);
   }
 };
 
@@ -70,9 +70,9 @@ Task<Result<Page>> find_page(const Call& call, const Listing& listing, size_t si
       target.query.emplace_back("cursor", cursor);
     }
     DSEC_CO_TRY(part, co_await call_v1(call, "GET", target, none));
-    for (const json::value& sandbox : items_in(part, "sandboxes")) {
+    for (const json::value& sandbox : array_at(part, "sandboxes")) {
       json::object view = listed_view(sandbox.as_object());
-      const std::string place = cat(text_in(view, "startedAt"), text_in(view, "sandboxID"));
+      const std::string place = cat(text_at(view, "startedAt"), text_at(view, "sandboxID"));
       const std::string& last = listing.next_token;
       if ((last.empty() || (descends ? place < last : place > last)) && listing.wants(view)) {
         page[place] = std::move(view);
@@ -81,7 +81,7 @@ Task<Result<Page>> find_page(const Call& call, const Listing& listing, size_t si
         page.erase(descends ? page.begin() : std::prev(page.end()));
       }
     }
-    cursor = text_in(part, "next_cursor");
+    cursor = text_at(part, "next_cursor");
     co_await let_others_run();
   } while (!cursor.empty() && !call.exchange.client_gone());
   co_return page;

@@ -45,7 +45,7 @@ Result<json::array> secrets_for(const json::object& transforms) {
     }
     for (const json::value& rule : list.get_array()) {
       for (const auto& [name, value] :
-           part_of(part_of(rule.get_object(), "transform"), "headers")) {
+           object_at(object_at(rule.get_object(), "transform"), "headers")) {
         secrets.push_back(json::object{{"host", host}, {"header", name}, {"value", value}});
       }
     }
@@ -58,7 +58,7 @@ Result<json::array> secrets_for(const json::object& transforms) {
 Result<NetworkSettings> read_network(json::object network, bool allows_internet) {
   DSEC_CHECK(
       refuse_fields(network, {"dnsServers", "egressProxy", "maskRequestHost", "httpsPorts"}));
-  DSEC_TRY(secrets, secrets_for(part_of(network, "rules")));
+  DSEC_TRY(secrets, secrets_for(object_at(network, "rules")));
   network.erase("rules");
   std::vector<std::string> allowed;
   std::vector<std::string> denied;

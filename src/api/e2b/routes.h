@@ -8,10 +8,7 @@
 
 namespace dsec::api::e2b {
 
-using cluster::items_in;
 using cluster::number_in;
-using cluster::part_of;
-using cluster::text_in;
 
 // The control API. These run on the node that was asked, behind an API key.
 std::span<const Route> sandbox_routes();

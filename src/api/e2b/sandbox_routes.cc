@@ -73,7 +73,7 @@ struct NewSandbox {
 Failure no_pause_without_memory() { return not_offered("a pause that keeps only the files"); }
 
 Result<json::object> fields_for(const Call& call, NewSandbox& wanted, json::object body) {
-  json::object settings = part_of(body, "network");
+  json::object settings = object_at(body, "network");
   body.erase("network");
   DSEC_CHECK(refuse_fields(body, {"mcp", "iam", "volumeMounts"}));
   DSEC_CHECK(fill_from_object(wanted.form(), body));
@@ -135,8 +135,8 @@ Task<Result<>> kill_sandbox(Call& call) {
 
 // It never shortens a running sandbox's life, nor gives an end to one that has none.
 Task<Result<>> prolong(const Call& call, const json::object& sandbox, double timeout) {
-  const auto end = unix_millis_of(text_in(sandbox, "lifetime_ends_at"));
-  if (end && (text_in(sandbox, "state") == "paused" ||
+  const auto end = unix_millis_of(text_at(sandbox, "lifetime_ends_at"));
+  if (end && (text_at(sandbox, "state") == "paused" ||
               static_cast<double>(*end - unix_millis()) < timeout * 1000)) {
     DSEC_CO_CHECK(co_await set_lifetime(call, call.parameters[0], timeout));
   }
@@ -155,7 +155,7 @@ Task<Result<>> connect_to_sandbox(Call& call) {
   }
   DSEC_CO_TRY(sandbox, co_await live_sandbox(call));
   DSEC_CO_CHECK(co_await prolong(call, sandbox, timeout));
-  const bool is_paused = text_in(sandbox, "state") == "paused";
+  const bool is_paused = text_at(sandbox, "state") == "paused";
   if (is_paused) {
     auto resuming = act_on(call, call.parameters[0], "POST", "resume", {});
     DSEC_CO_CHECK(co_await std::move(resuming));
@@ -204,7 +204,7 @@ Task<Result<>> pause_sandbox(Call& call) {
   DSEC_CO_TRY(sandbox, co_await live_sandbox(call));
   auto pausing = act_on(call, call.parameters[0], "POST", "pause", {});
   DSEC_CO_CHECK(co_await std::move(pausing));
-  if (text_in(sandbox, "state") == "paused") {
+  if (text_at(sandbox, "state") == "paused") {
     co_return fail(Code::key_conflict, "the sandbox is already paused");
   }
   co_return co_await call.answer_empty();
@@ -218,8 +218,8 @@ Task<Result<>> fork_sandbox(Call& call) {
   json::object request{{"count", count}, {"wait_s", kCreatePatience}};
   DSEC_CO_TRY(forked, co_await act_on(call, call.parameters[0], "POST", "fork", request));
   json::value results = json::array();
-  for (const json::value& fork : items_in(forked, "sandboxes")) {
-    const auto timed = co_await set_lifetime(call, text_in(fork.as_object(), "id"), timeout);
+  for (const json::value& fork : array_at(forked, "sandboxes")) {
+    const auto timed = co_await set_lifetime(call, text_at(fork.as_object(), "id"), timeout);
     results.get_array().push_back(
         timed ? json::object{{"sandbox", access_view(call, *timed)}}
               : json::object{{"error", plain_error(timed.error(), Face::control)}});
@@ -229,7 +229,7 @@ Task<Result<>> fork_sandbox(Call& call) {
 
 Task<Result<>> update_network(Call& call) {
   DSEC_CO_TRY(body, co_await read_object(call));
-  if (!part_of(body, "rules").empty() || body.contains("allowPublicTraffic")) {
+  if (!object_at(body, "rules").empty() || body.contains("allowPublicTraffic")) {
     co_return not_offered(R"(changing "rules" or "allowPublicTraffic" after the create)");
   }
   DSEC_CO_TRY(network, read_network(std::move(body), true));

@@ -21,7 +21,7 @@ int64_t rounded_up(const json::object& object, std::string_view name) {
 }
 
 bool is_labelled(const json::object& sandbox, std::string_view word) {
-  return is_among(word, text_in(part_of(sandbox, "labels"), kOwnLabel));
+  return is_among(word, text_at(object_at(sandbox, "labels"), kOwnLabel));
 }
 
 json::object basic_view(const json::object& sandbox) {
@@ -40,8 +40,8 @@ Task<Result<json::object>> live_sandbox(const Call& call) {
   const http::Target target{{"sandboxes", call.parameters[0]}};
   const json::object none;
   DSEC_CO_TRY(sandbox, co_await call_v1(call, "GET", target, none));
-  const std::string state = text_in(sandbox, "state");
-  const std::string reason = text_in(sandbox, "stop_reason");
+  const std::string state = text_at(sandbox, "state");
+  const std::string reason = text_at(sandbox, "stop_reason");
   if (state == "lost" || reason == "shutdown") {
     co_return fail(Code::sandbox_lost, "sandbox ", call.parameters[0], " is lost (", reason, ')');
   }
@@ -73,7 +73,7 @@ json::object access_view(const Call& call, const json::object& sandbox) {
   json::object view = basic_view(sandbox);
   view["domain"] = domain_for(call.exchange);
   if (call.caller.key.role >= auth::Role::runner) {
-    const std::string id = text_in(sandbox, "id");
+    const std::string id = text_at(sandbox, "id");
     view["envdAccessToken"] = issue_token(call, Right::access, id);
     if (!is_labelled(sandbox, kPublicPorts)) {
       view["trafficAccessToken"] = issue_token(call, Right::traffic, id);
@@ -83,11 +83,11 @@ json::object access_view(const Call& call, const json::object& sandbox) {
 }
 
 json::object listed_view(const json::object& sandbox) {
-  json::object metadata = part_of(sandbox, "labels");
+  json::object metadata = object_at(sandbox, "labels");
   metadata.erase(kOwnLabel);
-  const std::string end = text_in(sandbox, "lifetime_ends_at");
+  const std::string end = text_at(sandbox, "lifetime_ends_at");
   const int64_t retention_s = rounded_up(sandbox, "ttl_paused_stop");
-  const auto paused_at = unix_millis_of(text_in(sandbox, "paused_at"));
+  const auto paused_at = unix_millis_of(text_at(sandbox, "paused_at"));
   json::object view = basic_view(sandbox);
   view["startedAt"] = sandbox.at("created_at");
   view["endAt"] = end.empty() ? kFarFuture : end;
@@ -105,14 +105,14 @@ json::object detailed_view(const Call& call, const json::object& sandbox) {
   json::object view = listed_view(sandbox);
   const json::object access = access_view(call, sandbox);
   view.insert(access.begin(), access.end());
-  const json::object& rules = part_of(sandbox, "network_rules");
+  const json::object& rules = object_at(sandbox, "network_rules");
   json::object network = network_view(rules);
   network["allowPublicTraffic"] = is_labelled(sandbox, kPublicPorts);
   view["network"] = std::move(network);
   view["allowInternetAccess"] = !rules.empty();
   view["lifecycle"] =
       json::object{{"autoResume", is_labelled(sandbox, kAutoResume)},
-                   {"onTimeout", text_in(sandbox, "lifetime_end") == "pause" ? "pause" : "kill"}};
+                   {"onTimeout", text_at(sandbox, "lifetime_end") == "pause" ? "pause" : "kill"}};
   return view;
 }
 

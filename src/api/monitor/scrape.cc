@@ -164,7 +164,7 @@ Task<> read_signal(Readings& readings, const Call& call) {
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
   const http::Reply reply = co_await http::answer_in_memory(handlers, message, abandoned);
   const json::object answer = cluster::object_in(reply.body);
-  const json::object& signal = cluster::part_of(answer, "cluster");
+  const json::object& signal = object_at(answer, "cluster");
   if (signal.empty()) {
     co_return;
   }

@@ -21,9 +21,9 @@ std::optional<Error> error_in_answer(unsigned status, const http::Fields& header
     return std::nullopt;
   }
   const boost::json::object answer = cluster::object_in(body);
-  const boost::json::object& error = cluster::part_of(answer, "error");
-  const auto code = code_named(cluster::text_in(error, "code"));
-  return code ? std::optional(Error{*code, cluster::text_in(error, "message")}) : std::nullopt;
+  const boost::json::object& error = object_at(answer, "error");
+  const auto code = code_named(text_at(error, "code"));
+  return code ? std::optional(Error{*code, text_at(error, "message")}) : std::nullopt;
 }
 
 Trace* Trace::of(http::Exchange& exchange) {

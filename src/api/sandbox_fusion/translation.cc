@@ -11,7 +11,6 @@ namespace dsec::api::sandbox_fusion {
 namespace {
 
 using cluster::number_in;
-using cluster::text_in;
 
 constexpr Range kText{0, 16 * kMiB};
 
@@ -66,7 +65,7 @@ json::object files_of(RunCode& request) {
   return files;
 }
 
-bool has_timed_out(const json::object& step) { return text_in(step, "outcome") == "timed_out"; }
+bool has_timed_out(const json::object& step) { return text_at(step, "outcome") == "timed_out"; }
 
 json::value step_json(const json::object& step) {
   if (step.empty()) {
@@ -84,7 +83,7 @@ json::value step_json(const json::object& step) {
 
 // What SandboxFusion's fields have no room for.
 std::string_view remark_on(const json::object& result) {
-  if (text_in(result, "outcome") == "out_of_memory") {
+  if (text_at(result, "outcome") == "out_of_memory") {
     return "killed at its memory limit";
   }
   return result.at("truncated").as_bool() ? "its output was cut at the limit" : "";
@@ -131,10 +130,10 @@ Result<json::object> fncall_for(std::string_view run_code) {
 }
 
 json::object answer_for(const json::object& result) {
-  const bool has_run = text_in(result, "stage") == "run";
+  const bool has_run = text_at(result, "stage") == "run";
   const bool is_success = has_run && !has_timed_out(result) && number_in(result, "exit_code") == 0;
   json::object answer = response_with(is_success ? "Success" : "Failed", remark_on(result));
-  answer["compile_result"] = step_json(has_run ? cluster::part_of(result, "compile") : result);
+  answer["compile_result"] = step_json(has_run ? object_at(result, "compile") : result);
   if (has_run) {
     answer["run_result"] = step_json(result);
   }

@@ -5,10 +5,8 @@
 namespace dsec::api {
 namespace {
 
-using cluster::items_in;
 using cluster::NodeId;
 using cluster::number_in;
-using cluster::text_in;
 
 std::string query_value(const Call& call, std::string_view name, std::string_view usual) {
   const auto found = std::ranges::find_if(call.exchange.query(),
@@ -46,7 +44,7 @@ bool is_page_full(const Call& call, size_t listed) {
 }
 
 void add_items(json::array& all, const json::object& page, std::string_view name) {
-  all.insert(all.end(), items_in(page, name).begin(), items_in(page, name).end());
+  all.insert(all.end(), array_at(page, name).begin(), array_at(page, name).end());
 }
 
 // Node by node, so that the cursor has one place in it.
@@ -70,11 +68,11 @@ Task<Result<>> gather_pages(Call& call, std::string_view name, bool may_lack) {
     }
     DSEC_CO_CHECK(answer.body.map([](const json::object&) {}));
     if (is_page_full(call, items.size())) {
-      next = items_in(*answer.body, name).empty() ? "" : cat(id, ".0");
+      next = array_at(*answer.body, name).empty() ? "" : cat(id, ".0");
       continue;
     }
     add_items(items, *answer.body, name);
-    const std::string own_next = text_in(*answer.body, "next_cursor");
+    const std::string own_next = text_at(*answer.body, "next_cursor");
     next = own_next.empty() ? "" : cat(id, '.', own_next);
   }
   json::object page;
@@ -137,8 +135,7 @@ Task<Result<>> gather_lease(Call& call) {
   auto asking = ask_one(call, {.id = call.cluster->membership().self()}, message);
   const NodeAnswer own = co_await std::move(asking);
   DSEC_CO_CHECK(own.body);
-  const auto trainer =
-      static_cast<uint64_t>(number_in(cluster::part_of(*own.body, "lease"), "trainer"));
+  const auto trainer = static_cast<uint64_t>(number_in(object_at(*own.body, "lease"), "trainer"));
   const std::vector<NodeAnswer> answers = co_await ask_all(call, message, trainer);
   co_return co_await answer_merged(call, answers, true);
 }
@@ -168,7 +165,7 @@ Task<Result<>> gather_one_rollout(Call& call) {
     if (!answer.body) {
       return answer.body.error().code == Code::not_found ? 0 : 1;
     }
-    return cluster::part_of(*answer.body, "error").empty() ? 3 : 2;
+    return object_at(*answer.body, "error").empty() ? 3 : 2;
   };
   const auto best = std::ranges::max_element(answers, {}, rank);
   DSEC_CO_TRY(rollout,
@@ -192,9 +189,9 @@ Task<Result<json::object>> collect_once(Call& call, std::map<NodeId, std::string
     const NodeAnswer answer = co_await std::move(asking);
     DSEC_CO_CHECK(answer.body.map([](const json::object&) {}));
     pending += number_in(*answer.body, "pending");
-    if (!is_page_full(call, rollouts.size()) && !items_in(*answer.body, "rollouts").empty()) {
+    if (!is_page_full(call, rollouts.size()) && !array_at(*answer.body, "rollouts").empty()) {
       add_items(rollouts, *answer.body, "rollouts");
-      cursors[member.id] = text_in(*answer.body, "next_cursor");
+      cursors[member.id] = text_at(*answer.body, "next_cursor");
     }
   }
   std::string next;
@@ -219,7 +216,7 @@ Task<Result<>> gather_rollouts(Call& call) {
   DSEC_CO_TRY(cursors, parse_cursor(call));
   for (const Deadline deadline = after(wait); true;) {
     DSEC_CO_TRY(page, co_await collect_once(call, cursors));
-    if (!items_in(page, "rollouts").empty() || number_in(page, "pending") == 0 ||
+    if (!array_at(page, "rollouts").empty() || number_in(page, "pending") == 0 ||
         Clock::now() >= deadline || call.exchange.client_gone()) {
       co_return co_await call.answer(200, std::move(page));
     }

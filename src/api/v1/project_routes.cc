@@ -129,11 +129,10 @@ json::object figures_json(const Use& use) {
 }
 
 void add_node_uses(const json::object& answer, std::map<std::string, Use>& uses) {
-  for (const json::value& job : cluster::items_in(answer, "jobs")) {
+  for (const json::value& job : array_at(answer, "jobs")) {
     const json::object& fields = job.as_object();
-    const std::string project =
-        auth::parse_project(cluster::text_in(fields, "project")).value_or("");
-    Use& use = uses[auth::scope_job(project, cluster::text_in(fields, "job"))];
+    const std::string project = auth::parse_project(text_at(fields, "project")).value_or("");
+    Use& use = uses[auth::scope_job(project, text_at(fields, "job"))];
     for (const Figure& figure : kFigures) {
       const double number = fields.at(figure.name).to_number<double>();
       use.*figure.part +=

@@ -75,7 +75,7 @@ Task<Result<std::string>> Files::absolute(std::string path) const {
   }
   std::vector<std::string> argv = {"dsec:resolve", std::move(path)};
   DSEC_CO_TRY(resolved, co_await run_for_one(std::move(argv)));
-  co_return text_in(resolved, "path");
+  co_return text_at(resolved, "path");
 }
 
 Task<Result<Files>> files_of(Call& call) {
@@ -90,12 +90,12 @@ std::string last_name_of(std::string_view path) {
 
 json::object entry_view(const json::object& entry) {
   constexpr int64_t kLatestTime = 253'402'300'799'000;  // The end of the year 9999.
-  const std::string path = text_in(entry, "path");
-  const std::string type = text_in(entry, "type");
-  const std::string target = text_in(entry, "target");
+  const std::string path = text_at(entry, "path");
+  const std::string type = text_at(entry, "type");
+  const std::string target = text_at(entry, "target");
   const int64_t mode = number_in(entry, "mode") & 0777;
   json::object metadata;
-  for (const auto& [name, value] : part_of(entry, "attributes")) {
+  for (const auto& [name, value] : object_at(entry, "attributes")) {
     if (std::string_view(name).starts_with(kMetadataPrefix) && value.is_string()) {
       metadata[name.substr(kMetadataPrefix.size())] = value;
     }
@@ -109,8 +109,8 @@ json::object entry_view(const json::object& entry) {
                     {"size", cat(number_in(entry, "size"))},
                     {"mode", mode},
                     {"permissions", permissions_of(kind, mode)},
-                    {"owner", text_in(entry, "owner")},
-                    {"group", text_in(entry, "group")},
+                    {"owner", text_at(entry, "owner")},
+                    {"group", text_at(entry, "group")},
                     {"modifiedTime", v1::timestamp(std::clamp<int64_t>(
                                          number_in(entry, "modified_ms"), 0, kLatestTime))},
                     {"metadata", std::move(metadata)}};

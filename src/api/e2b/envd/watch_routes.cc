@@ -71,13 +71,13 @@ json::object event_view(std::string_view line) {
       {"rename", "EVENT_TYPE_RENAME"},
       {"chmod", "EVENT_TYPE_CHMOD"}};
   const json::object printed = cluster::object_in(line);
-  json::object event{{"name", text_in(printed, "name")}};
+  json::object event{{"name", text_at(printed, "name")}};
   for (const auto& [change, type] : kTypes) {
-    if (change == text_in(printed, "change")) {
+    if (change == text_at(printed, "change")) {
       event["type"] = type;
     }
   }
-  if (const json::object& entry = part_of(printed, "entry"); !entry.empty()) {
+  if (const json::object& entry = object_at(printed, "entry"); !entry.empty()) {
     event["entry"] = entry_view(entry);
   }
   return event;

@@ -101,10 +101,10 @@ class Builder {
     const std::string image =
         Reference::parse(recipe_.from_image + recipe_.from_template).image_name();
     DSEC_CO_TRY(created, co_await create_sandbox(image));
-    build_.sandbox_id = text_in(created, "id");
+    build_.sandbox_id = text_at(created, "id");
     sandbox_.emplace(call_, build_.sandbox_id);
     const std::string pinned =
-        cat(image.substr(0, image.find('@')), '@', text_in(created, "image_digest"));
+        cat(image.substr(0, image.find('@')), '@', text_at(created, "image_digest"));
     auto base = co_await find_template(call_, pinned);
     if (!base) {  // A registry's digest is part of the name, and cannot be pinned again.
       base = co_await find_template(call_, image);

@@ -153,7 +153,7 @@ PieceSource Upload::read() const {
 void Build::end(const Result<>& outcome) {
   state = outcome ? State::ready : State::error;
   if (!outcome) {
-    failure = text_in(plain_error(outcome.error(), Face::control), "message");
+    failure = text_at(plain_error(outcome.error(), Face::control), "message");
     log.note("error", failure);
   }
   inbox.reset();

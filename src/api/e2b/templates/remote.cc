@@ -17,11 +17,11 @@ std::string_view end_of(std::string_view output) {
 }
 
 bool has_succeeded(const json::object& ending) {
-  return text_in(ending, "outcome") == "exited" && number_in(ending, "exit_code") == 0;
+  return text_at(ending, "outcome") == "exited" && number_in(ending, "exit_code") == 0;
 }
 
 Failure failure_of(const json::object& ending, std::string_view output) {
-  const std::string outcome = text_in(ending, "outcome");
+  const std::string outcome = text_at(ending, "outcome");
   const std::string last = to_utf8(trim(end_of(output)));
   return fail(Code::invalid_request,
               outcome == "out_of_memory" ? "out of memory"
@@ -50,9 +50,9 @@ Task<Result<std::string>> Remote::output_of(json::object program) const {
   program["max_output_bytes"] = 128 * kKiB;
   DSEC_CO_TRY(result, co_await act("POST", "commands", program));
   if (!has_succeeded(result)) {
-    co_return failure_of(result, text_in(result, "stderr"));
+    co_return failure_of(result, text_at(result, "stderr"));
   }
-  co_return text_in(result, "stdout");
+  co_return text_at(result, "stdout");
 }
 
 Task<Result<>> Remote::run(json::object program, const OutputSink& sink) const {
@@ -73,7 +73,7 @@ Task<Result<>> Remote::follow(std::string process, const OutputSink& sink) const
       last_event.body = unread.substr(0, end);
       unread.erase(0, end + 1);
       const json::object event = cluster::object_in(last_event.body);
-      const std::string output = from_base64(text_in(event, "data_base64")).value_or("");
+      const std::string output = from_base64(text_at(event, "data_base64")).value_or("");
       last_output = std::string(end_of(cat(last_output, output)));
       sink(output);
     }
@@ -83,7 +83,7 @@ Task<Result<>> Remote::follow(std::string process, const OutputSink& sink) const
   const PieceSource none;
   DSEC_CO_CHECK(co_await stream_v1(call_, "GET", target, none, read_events));
   const json::object ending = cluster::object_in(last_event.body);
-  if (text_in(ending, "event") != "exit") {
+  if (text_at(ending, "event") != "exit") {
     co_return Failure(cluster::error_in(last_event));
   }
   co_return has_succeeded(ending) ? ok() : failure_of(ending, last_output);
@@ -129,7 +129,7 @@ Task<Result<>> Remote::start_up(const Settings& settings, json::object program) 
       co_return ok();
     }
     if (after(pause) >= deadline) {
-      co_return fail_within(failure_of(result, text_in(result, "stdout")).value(),
+      co_return fail_within(failure_of(result, text_at(result, "stdout")).value(),
                             "the template's ready command has not succeeded in ",
                             kReadyPatience / 1s, " s");
     }

@@ -32,7 +32,7 @@ Task<Result<json::object>> create_and_start(const Call& call, const Settings& se
   lifetime["lifetime_end"] = std::exchange(fields["lifetime_end"], "stop");
   const http::Target target{{"sandboxes"}};
   DSEC_CO_TRY(created, co_await call_v1(call, "POST", target, fields));
-  const Remote sandbox(call, text_in(created, "id"));
+  const Remote sandbox(call, text_at(created, "id"));
   const auto started = co_await sandbox.start_up(settings, json::object());
   if (!started) {
     std::ignore = co_await sandbox.remove();
