@@ -1,6 +1,5 @@
 #include "cache/supervisor.h"
 
-#include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -10,24 +9,12 @@
 #include "base/log.h"
 #include "cache/fuse_files.h"
 #include "cache/worker.h"
+#include "os/daemon.h"
 #include "os/file.h"
 #include "os/process.h"
 
 namespace dsec::cache {
 namespace {
-
-void prepare_process(int folder) {
-  prctl(PR_SET_NAME, "dsec-cache");
-  std::signal(SIGPIPE, SIG_IGN);
-  // Every sandbox on the node depends on it. Some containers forbid this.
-  std::ignore = write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-1000");
-  mallopt(M_ARENA_MAX, 4);
-  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
-  if (const auto log = open_at(folder, "log", O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600)) {
-    dup2(log->get(), STDERR_FILENO);
-  }
-}
 
 Result<Fd> file_in_memory(const char* name, std::string_view bytes) {
   DSEC_TRY(file, own_fd(memfd_create(name, MFD_CLOEXEC), "make a file in memory"));
@@ -89,7 +76,7 @@ Result<> supervise(Fd& control) {
     return fail(Code::invalid_request, "only \"dsec serve\" starts this process");
   }
   const int folder = envelope.fds[0].get();
-  prepare_process(folder);
+  prepare_daemon("dsec-cache", folder, -1000);  // Every sandbox on the node depends on it.
   DSEC_TRY(mount, mount_fuse());
   DSEC_TRY(settings, file_in_memory("settings", envelope.frame.payload));
   DSEC_TRY(pulse_file, file_in_memory("pulse", std::string(4 * kKiB, '\0')));

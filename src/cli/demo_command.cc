@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cli/credentials.h"
+#include "os/process.h"
 
 namespace dsec::cli {
 
@@ -28,13 +29,7 @@ Result<> become_demo(std::span<const std::string> flags) {
   const std::string chosen = environment_value("DSEC_PYTHON");
   std::vector<std::string> words = {chosen.empty() ? "python3" : chosen, launcher, binary};
   words.insert(words.end(), flags.begin(), flags.end());
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) {
-    argv.push_back(word.data());
-  }
-  argv.push_back(nullptr);
-  execvp(argv[0], argv.data());
+  execvp(words[0].c_str(), pointers_to(words).data());
   const std::string cause = std::strerror(errno);
   return fail(Code::not_found, "the demo needs Python, and ", quote(words[0]),
               " does not run: ", cause, "; apt-get install python3-venv, or set DSEC_PYTHON");

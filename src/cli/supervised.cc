@@ -91,14 +91,7 @@ bool can_use_namespaces() {
   dup2(program.errors, STDERR_FILENO);
   setenv("TMPDIR", program.temporary_folder.c_str(), 1);
   unsetenv("DSEC_API_KEY");
-  std::vector<std::string> words = program.argv;
-  std::vector<char*> argv;
-  argv.reserve(words.size() + 1);
-  for (std::string& word : words) {
-    argv.push_back(word.data());
-  }
-  argv.push_back(nullptr);
-  execvp(argv[0], argv.data());
+  execvp(program.argv[0].c_str(), pointers_to(program.argv).data());
   _exit(errno == ENOENT ? kProgramMissing : kCouldNotStart);
 }
 

@@ -118,13 +118,7 @@ Result<Fd> spawn(const Program& program, int output) {
   DSEC_TRY(secret, own_fd(memfd_create("secret", MFD_CLOEXEC), "make a memfd"));
   DSEC_SYS(fchmod(secret.get(), 0600), "protect a memfd");
   DSEC_CHECK(write_all(secret.get(), program.secret));
-  std::vector<std::string> arguments = program.argv;
-  std::vector<char*> argv;
-  argv.reserve(arguments.size() + 1);
-  for (auto& argument : arguments) {
-    argv.push_back(argument.data());
-  }
-  argv.push_back(nullptr);
+  std::vector<char*> argv = pointers_to(program.argv);
   Launch launch{path.c_str(),
                 argv.data(),
                 folder.c_str(),

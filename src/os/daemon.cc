@@ -1,12 +1,16 @@
 #include "os/daemon.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
+#include "base/units.h"
+#include "os/file.h"
 #include "os/socket.h"
 
 namespace dsec {
@@ -60,6 +64,19 @@ Result<Fd> start_daemon(const Daemon& daemon) {
     return fail_errno("move it into its cgroups (are they within this cgroup namespace?)");
   }
   return std::move(sockets.ours);
+}
+
+void prepare_daemon(const char* name, int folder, int oom_score_adj) {
+  prctl(PR_SET_NAME, name);
+  std::signal(SIGPIPE, SIG_IGN);
+  // Some containers forbid this.
+  std::ignore = write_setting(AT_FDCWD, "/proc/self/oom_score_adj", cat(oom_score_adj));
+  mallopt(M_ARENA_MAX, 4);
+  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
+  if (const auto log = open_at(folder, "log", O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600)) {
+    dup2(log->get(), STDERR_FILENO);
+  }
 }
 
 }  // namespace dsec

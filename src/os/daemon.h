@@ -21,4 +21,7 @@ struct Daemon {
 // Gives our end of a packet socket. The program's standard streams are /dev/null.
 Result<Fd> start_daemon(const Daemon& daemon);
 
+// For the program itself, before it has threads. Its errors then go to the file "log" in `folder`.
+void prepare_daemon(const char* name, int folder, int oom_score_adj);
+
 }  // namespace dsec

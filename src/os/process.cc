@@ -74,6 +74,16 @@ Result<pid_t> start_child(int cgroup, [[maybe_unused]] bool borrow_memory,
   return pid;
 }
 
+std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (const std::string& text : strings) {
+    pointers.push_back(const_cast<char*>(text.c_str()));
+  }
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
 Result<Fd> open_pidfd(pid_t pid) {
   return own_fd(syscall(SYS_pidfd_open, pid, 0), "open process ", pid);
 }

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "base/units.h"
 #include "os/fd.h"
@@ -22,6 +24,9 @@ Result<pid_t> clone_process(uint64_t flags);
 // With `borrow_memory` this is a vfork, where the architecture allows: far cheaper, but the
 // caller sleeps until the exec, and all that `body` writes or allocates stays in its memory.
 Result<pid_t> start_child(int cgroup, bool borrow_memory, const std::function<void()>& body);
+
+// As exec takes them.
+std::vector<char*> pointers_to(const std::vector<std::string>& strings);
 
 Result<Fd> open_pidfd(pid_t pid);
 void signal_pidfd(int pidfd, int signal);

@@ -98,16 +98,6 @@ Result<> prepare(const Workload& workload, const Launch& launch, const Wiring& w
 
 }  // namespace
 
-std::vector<char*> pointers_to(const std::vector<std::string>& strings) {
-  std::vector<char*> pointers;
-  pointers.reserve(strings.size() + 1);
-  for (const std::string& text : strings) {
-    pointers.push_back(const_cast<char*>(text.c_str()));
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
-
 Ending ending_of_status(int wait_status) {
   if (WIFSIGNALED(wait_status)) {
     return {Outcome::signaled, static_cast<uint8_t>(128 + WTERMSIG(wait_status))};

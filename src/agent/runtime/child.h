@@ -5,6 +5,7 @@
 #include "agent/runtime/poller.h"
 #include "agent/runtime/workload.h"
 #include "os/file.h"
+#include "os/process.h"
 
 namespace dsec::agent {
 
@@ -24,9 +25,6 @@ struct Ending {
 };
 
 constexpr Ending kTimedOut{protocol::Outcome::timed_out, 137};
-
-// As exec takes them.
-std::vector<char*> pointers_to(const std::vector<std::string>& strings);
 
 Ending ending_of_status(int wait_status);
 

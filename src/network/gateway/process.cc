@@ -1,15 +1,13 @@
 #include "network/gateway/process.h"
 
 #include <linux/capability.h>
-#include <malloc.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-
-#include <csignal>
 
 #include "base/log.h"
 #include "network/envelopes.h"
 #include "network/gateway/switchboard.h"
+#include "os/daemon.h"
 #include "os/file.h"
 #include "os/process.h"
 
@@ -81,18 +79,6 @@ class Gateway {
   Switchboard switchboard_{services_};
 };
 
-void prepare_gateway(int folder) {
-  prctl(PR_SET_NAME, "dsec-gateway");
-  std::signal(SIGPIPE, SIG_IGN);
-  std::ignore = write_setting(AT_FDCWD, "/proc/self/oom_score_adj", "-500");
-  mallopt(M_ARENA_MAX, 4);
-  mallopt(M_MMAP_THRESHOLD, 2 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, 8 * kMiB);
-  if (const auto log = open_at(folder, "log", O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600)) {
-    dup2(log->get(), STDERR_FILENO);
-  }
-}
-
 // It reads what sandboxes send, so it keeps only what a store's folder may need. Threads that
 // start later inherit this.
 Result<> drop_privileges() {
@@ -109,7 +95,7 @@ Result<> be_gateway(Fd& control) {
     return fail(Code::invalid_request, "only \"dsec serve\" starts this process");
   }
   const int folder = envelope.fds[0].get();
-  prepare_gateway(folder);
+  prepare_daemon("dsec-gateway", folder, -500);
   DSEC_TRY(terminus, Terminus::open());
   DSEC_CHECK(drop_privileges());
   DSEC_TRY(self, open_pidfd(getpid()));
