@@ -2,6 +2,7 @@
 
 #include "async/workers.h"
 #include "backend/machine.h"
+#include "node/audit/sandbox_trees.h"
 
 namespace dsec {
 namespace {
@@ -20,10 +21,7 @@ Task<Result<image::OpenRoot>> reach_changes(std::shared_ptr<Instance> instance) 
   if (machine != nullptr) {
     co_return co_await machine->open_changes(-1);
   }
-  co_return image::OpenRoot([instance](image::SandboxFile::Side side) {
-    return instance->open_upper().and_then(
-        [&](const Fd& upper) { return image::SandboxFile::root(upper.get(), side); });
-  });
+  co_return container_root(instance);
 }
 
 Result<> check_listable(const Sandbox& sandbox) {
@@ -53,14 +51,10 @@ Task<Result<audit::ChangedPaths>> changed_files(const Stacks& stacks, SandboxPtr
     co_return fail(Code::quota_exceeded, "this node is making ", kMostListings,
                    " lists of changed files already; try again");
   }
-  const auto list = [&]() -> Result<audit::ChangedPaths> {
-    DSEC_TRY(upper, open_root(image::SandboxFile::Side::upper));
-    std::vector<Layer> below = stack->image.layers;
-    const size_t originals = below.size();
-    below.insert(below.end(), stack->changes.begin(), stack->changes.end());
-    const image::OpenLayer open = [&](const Layer& one) { return stacks.open_layer(*stack, one); };
-    audit::Trees trees(std::move(upper), below, originals, open, after(kLongestListing));
-    return audit::list_changes(trees, originals, most);
+  const auto list = [&] {
+    return with_trees(stacks, *stack, 0, open_root, kLongestListing, [&](audit::Trees& trees) {
+      return audit::list_changes(trees, stack->image.layers.size(), most);
+    });
   };
   ++listers.listings;
   auto changes = co_await listers.workers.run(list);

@@ -3,6 +3,7 @@
 #include "audit/counts.h"
 #include "audit/survey.h"
 #include "backend/machine.h"
+#include "node/audit/sandbox_trees.h"
 
 namespace dsec {
 namespace {
@@ -24,21 +25,6 @@ audit::Places places_of(const Subject& subject) {
   std::vector<std::string> env = shape.env;
   env.insert(env.end(), image.env.begin(), image.env.end());
   return {shape.workdir.empty() ? image.workdir : shape.workdir, env};
-}
-
-// Gives `use` the sandbox's files. The first `own_layers` of its changes are the set-up's. Merging
-// layers only moves a file down, so those never lose one.
-template <class Use>
-auto with_trees(const Stacks& stacks, const Stack& stack, size_t own_layers,
-                const image::OpenRoot& open_root, Duration patience, Use use)
-    -> std::invoke_result_t<Use, audit::Trees&> {
-  DSEC_TRY(upper, open_root(image::SandboxFile::Side::upper));
-  std::vector<Layer> below = stack.image.layers;
-  below.insert(below.end(), stack.changes.begin(), stack.changes.end());
-  const image::OpenLayer open = [&](const Layer& layer) { return stacks.open_layer(stack, layer); };
-  audit::Trees trees(std::move(upper), below, stack.image.layers.size() + own_layers, open,
-                     after(patience));
-  return use(trees);
 }
 
 }  // namespace
@@ -135,10 +121,7 @@ Task<bool> Looks::catch_up(const Subject& subject, Deadline deadline) {
 Task<Result<image::OpenRoot>> Looks::reach_files(const Subject& subject) {
   Machine* machine = subject.instance->machine();
   if (machine == nullptr) {
-    co_return image::OpenRoot([instance = subject.instance](image::SandboxFile::Side side) {
-      return instance->open_upper().and_then(
-          [&](const Fd& upper) { return image::SandboxFile::root(upper.get(), side); });
-    });
+    co_return container_root(subject.instance);
   }
   if (subject.sandbox->record.description.shape.kind == BackendKind::fullvm) {
     co_return image::OpenRoot();
