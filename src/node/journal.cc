@@ -1,7 +1,6 @@
 #include "node/journal.h"
 
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
 #include "base/log.h"
 #include "os/file.h"
@@ -26,41 +25,12 @@ void add_note(Batch& batch, Kind kind, std::string request) {
   batch.add(batch.add(intent), Conclusion());
 }
 
-Failure unwritable(const Error& error) {
+}  // namespace
+
+Failure Journal::unwritable(const Error& error) {
   return fail(Code::no_capacity, "the trajectory cannot be written: ", error.message,
               "; check the disk that holds the server's state directory");
 }
-
-// Gives their size.
-Result<uint64_t> link_contents(int directory, const std::string& from, const std::string& to) {
-  const auto source = open_directory(directory, from);
-  if (!source) {
-    return source.error().os_error == ENOENT ? Result<uint64_t>(0) : Failure(source.error());
-  }
-  DSEC_TRY(target, ensure_directory(directory, to, 0700));
-  DSEC_TRY(names, list_directory(source->get()));
-  for (const std::string& name : names) {
-    if (linkat(source->get(), name.c_str(), target.get(), name.c_str(), 0) < 0 && errno != ENOENT) {
-      return fail_errno("link ", from, "/", name);
-    }
-  }
-  return measure_tree(directory, to);
-}
-
-// Whose a linked file was at first is not known, so each of its holders is charged a share.
-void measure_contents(int directory, const std::string& path, History& history) {
-  const auto folder = open_directory(directory, path);
-  const auto names = folder.and_then([](const Fd& opened) { return list_directory(opened.get()); });
-  for (const std::string& name : names.value_or(std::vector<std::string>())) {
-    if (struct stat file{}; fstatat(folder->get(), name.c_str(), &file, 0) == 0) {
-      const uint64_t bytes = static_cast<uint64_t>(file.st_blocks) * 512;
-      history.content_bytes += bytes;
-      history.shared_bytes += bytes - bytes / std::max<uint64_t>(file.st_nlink, 1);
-    }
-  }
-}
-
-}  // namespace
 
 Error interrupted(std::string_view step) {
   return {Code::step_interrupted,
@@ -98,51 +68,6 @@ void Journal::restore_ballast() {
   }
 }
 
-Result<int64_t> Journal::recover(Sandbox& sandbox) {
-  const int64_t serial = sandbox.record.serial;
-  History& history = sandbox.history;
-  uint64_t last_step = 0;
-  DSEC_CHECK(store_.database().run("SELECT max(offset) FROM steps WHERE sandbox = ?", {serial},
-                                   [&](const Row& row) {
-                                     last_step = static_cast<uint64_t>(row.number(0));
-                                     return false;
-                                   }));
-  int64_t busy_until_ms = 0;
-  const auto take_up = [&]() -> Result<> {
-    DSEC_TRY(whole, extent(sandbox));
-    DSEC_TRY(log, read(whole));
-    DSEC_TRY(found, survey(log));
-    // A step is indexed once its intent is whole, and a sandbox is stored once its create is.
-    if (found.tail.length <= std::max(last_step, RecordReader::kFirstRecord)) {
-      return damaged(found.tail.length, "entries are missing from its end");
-    }
-    if (found.tail.length < whole.length) {
-      log_warning("the trajectory of sandbox ", sandbox.record.id, " ended in a torn record");
-      DSEC_TRY(file, open_at(directory(), log_path(serial), O_WRONLY));
-      DSEC_SYS(ftruncate(file.get(), static_cast<off_t>(found.tail.length)), "repair a log");
-    }
-    for (const auto& [index, head] : found.open) {
-      DSEC_TRY(intent, log.intent(head));
-      busy_until_ms = std::max(busy_until_ms, sql(intent.at_ms + intent.longest_ms));
-      history.open.insert(index);
-      if (head.offset > last_step) {
-        DSEC_CHECK(index_step(serial, intent.step, head.offset));
-      }
-      if (intent.kind == Kind::command && !intent.step.empty()) {
-        history.unanswered.push_back(std::move(intent));
-      }
-    }
-    history.tail = std::move(found.tail);
-    return {};
-  };
-  if (const auto taken = take_up(); !taken) {
-    log_warning("sandbox ", sandbox.record.id, " takes no new steps: ", taken.error().message);
-    history.damage = taken.error();
-  }
-  measure_contents(directory(), contents_path(serial), history);
-  return busy_until_ms;
-}
-
 // A crash leaves no row, and the next sandbox then gets the same serial and replaces the file.
 Result<> Journal::enrol(const std::vector<SandboxPtr>& sandboxes, const Heritage* heritage) {
   return store_.database().transact([&]() -> Result<> {
@@ -151,20 +76,6 @@ Result<> Journal::enrol(const std::vector<SandboxPtr>& sandboxes, const Heritage
     }
     return {};
   });
-}
-
-Result<> Journal::keep_draft(const Sandbox& sandbox) {
-  const int64_t serial = sandbox.record.serial;
-  DSEC_SYS(
-      renameat(directory(), draft_path(sandbox).c_str(), directory(), log_path(serial).c_str()),
-      "keep a copied log");
-  DSEC_CHECK(remove_tree(directory(), contents_path(serial)));
-  if (sandbox.history.content_bytes > 0) {
-    DSEC_SYS(renameat(directory(), draft_contents_path(sandbox).c_str(), directory(),
-                      contents_path(serial).c_str()),
-             "keep a copied log's contents");
-  }
-  return {};
 }
 
 Result<> Journal::enrol_one(Sandbox& sandbox, const Heritage* heritage) {
@@ -381,51 +292,6 @@ Result<> Journal::sync(int64_t serial) const {
   DSEC_TRY(file, open_at(directory(), log_path(serial), O_RDONLY));
   DSEC_SYS(fdatasync(file.get()), "sync the trajectory");
   return {};
-}
-
-Result<> Journal::draft(const Heritage& heritage, Sandbox& fork) const {
-  const std::string path = draft_path(fork);
-  DSEC_TRY(log, read(heritage.log));
-  DSEC_TRY(found, survey(log));
-  DSEC_TRY(source, open_at(directory(), log_path(heritage.log.serial), O_RDONLY));
-  DSEC_TRY(copy, open_at(directory(), path, O_WRONLY | O_CREAT | O_TRUNC, 0600));
-  for (uint64_t left = heritage.log.length; left > 0;) {
-    const ssize_t count = copy_file_range(source.get(), nullptr, copy.get(), nullptr, left, 0);
-    if (count <= 0) {
-      return count == 0 ? damaged(heritage.log.length - left, "the file has become shorter")
-                        : unwritable(fail_errno("copy it").value());
-    }
-    left -= static_cast<uint64_t>(count);
-  }
-  Batch batch(found.tail);
-  for (const auto& [index, head] : found.open) {
-    batch.add(index, index == heritage.index ? Conclusion{.bytes = heritage.result}
-                                             : conclusion_of(interrupted(""), Verdict::failed));
-  }
-  const auto tail = batch.write_to(copy.get());
-  if (!tail) {
-    return unwritable(tail.error());
-  }
-  DSEC_TRY(bytes, link_contents(directory(), contents_path(heritage.log.serial),
-                                draft_contents_path(fork)));
-  fork.history = {.tail = *tail, .content_bytes = bytes, .shared_bytes = bytes};
-  return {};
-}
-
-Result<> Journal::check_room(uint64_t draft_bytes, uint64_t reserve_bytes) const {
-  struct statvfs disk{};
-  DSEC_SYS(fstatvfs(directory(), &disk), "measure the state directory's disk");
-  if (disk.f_bavail * disk.f_frsize < draft_bytes + reserve_bytes) {
-    return fail(Code::no_capacity, "the forks' logs need ", draft_bytes / kMiB,
-                " MiB, which would ",
-                "take the node below admission.disk_reserve_mb; fork fewer, or free some disk");
-  }
-  return {};
-}
-
-void Journal::discard_draft(const Sandbox& fork) const {
-  std::ignore = remove_tree(directory(), draft_path(fork));
-  std::ignore = remove_tree(directory(), draft_contents_path(fork));
 }
 
 }  // namespace dsec

@@ -85,6 +85,7 @@ class Journal {
   const std::string& api_key() const { return api_key_; }
 
  private:
+  static Failure unwritable(const Error& error);
   Result<> append(Sandbox& sandbox, const trajectory::Batch& batch);
   Result<> write(const std::string& path, int flags, const trajectory::Batch& batch,
                  trajectory::Tail& tail);
