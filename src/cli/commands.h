@@ -27,7 +27,7 @@ struct SandboxOptions {
   std::string image;
   std::optional<std::string> backend, isolation, firmware, workdir, user, qos, job, key;
   std::optional<int64_t> memory_limit_mb, memory_request_mb, disk_limit_mb, pids_limit;
-  std::optional<double> cpu_cores_limit, ttl_running_stop, ttl_paused_stop, wait_s;
+  std::optional<double> cpu_cores_limit, ttl_running_stop, ttl_paused_stop, lifetime_s, wait_s;
   std::vector<std::string> layers, env, labels, node_labels;
   std::vector<std::string> canaries, protect, editable;
   NetworkOptions network;

@@ -32,6 +32,7 @@ Result<json::object> describe(const SandboxOptions& options) {
   set_if_given(body, "pids_limit", options.pids_limit);
   set_if_given(body, "ttl_running_stop", options.ttl_running_stop);
   set_if_given(body, "ttl_paused_stop", options.ttl_paused_stop);
+  set_if_given(body, "lifetime_s", options.lifetime_s);
   set_if_given(body, "workdir", options.workdir);
   set_if_given(body, "init_user", options.user);
   set_if_given(body, "qos", options.qos);

@@ -16,6 +16,7 @@ std::vector<Parameter> sandbox_parameters(SandboxOptions& to) {
       {"--pids", &to.pids_limit, "COUNT", "Limit on processes and threads"},
       {"--ttl", &to.ttl_running_stop, "SECONDS", "Stop after this long idle; 0 is never"},
       {"--ttl-paused", &to.ttl_paused_stop, "SECONDS", "Stop after this long paused; 0 is never"},
+      {"--lifetime", &to.lifetime_s, "SECONDS", "Stop after this long, busy or not; 0 is never"},
       {"--wait", &to.wait_s, "SECONDS", "How long to wait for room or for the image", {{0, 86400}}},
       {"-e,--env", &to.env, "NAME[=VALUE]", "Set a variable, or pass yours on"},
       {"-w,--workdir", &to.workdir, "DIR", "In place of the image's WORKDIR"},
@@ -65,7 +66,7 @@ std::vector<Parameter> copy_parameters(CopyOptions& to) {
 std::vector<Parameter> list_parameters(ListOptions& to) {
   return {
       {"-a,--all", &to.all, "", "Stopped and lost ones too"},
-      {"--state", &to.state, "STATE", "Only those in this state"},
+      {"--state", &to.state, "STATE", "Only: starting, running, paused, stopped or lost"},
       {"--job", &to.job, "NAME", "Only those of this job"},
       {"--key", &to.key, "KEY", "Only those with this key"},
       {"-l,--label", &to.labels, "NAME=VALUE", "Only those with this label"},

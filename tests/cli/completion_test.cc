@@ -53,6 +53,11 @@ TEST_F(Completion, TellsNamesOfOneSpellingApart) {
   EXPECT_EQ(read({"run", "--workdir", ""}).paths, Paths::none);
 }
 
+TEST_F(Completion, OffersTheChoicesOfAnOption) {
+  EXPECT_EQ(times_offered({"ps", "--state", ""}, "paused"), 1);
+  EXPECT_EQ(times_offered({"serve", "--log-format", ""}, "json"), 1);
+}
+
 TEST_F(Completion, OffersAnOptionAgainOnlyIfItMayRepeat) {
   EXPECT_EQ(times_offered({"run", "-m", "64", "--"}, "--memory"), 0);
   EXPECT_EQ(times_offered({"run", "-e", "A", "--"}, "--env"), 1);

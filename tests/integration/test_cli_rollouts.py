@@ -189,6 +189,11 @@ class TestPause:
         assert {it.state() for it in members} == {"running"}
         assert "given back" in output(server, "pause", "--job", "held", "--wait-reclaim")
 
+    def test_a_lifetime_stops_it(self, server):
+        sandbox = sandbox_named(server, output(server, "create", "base", "--lifetime", 1).strip())
+        sandbox.wait_for_state("stopped")
+        assert sandbox.describe()["stop_reason"] == "lifetime"
+
     def test_ttl_paused_stops_it(self, server):
         created = output(server, "create", "base", "--ttl-paused", 0.2).strip()
         sandbox = sandbox_named(server, created)
