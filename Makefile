@@ -30,7 +30,7 @@ demo: build sdk
 	$(PYTHON) -m examples.demo $(DEMO_FLAGS)
 
 cluster-demo: build sdk
-	@scripts/install-packages cluster
+	@scripts/install-etcd
 	$(PYTHON) -m examples.cluster $(DEMO_FLAGS)
 
 hacks: build sdk
@@ -51,6 +51,7 @@ test-guest: build tools
 
 test-deploy: build $(DEPLOY_VENV)/.tools
 	@scripts/install-packages deploy
+	@scripts/install-etcd
 	@scripts/install-helm
 	$(SUDO) $(DEPLOY_VENV)/bin/python -m pytest tests/deploy $(PYTEST_FLAGS)
 
@@ -62,7 +63,7 @@ test-clients: build tools $(CLIENTS_VENV)/.tools $(ADAPTERS_VENV)/.tools
 	$(SUDO) $(ADAPTERS_VENV)/bin/python -m pytest $(PARALLEL) $(ADAPTER_TESTS) $(PYTEST_FLAGS)
 
 bench: build tools
-	@scripts/install-packages bench cluster
+	@scripts/install-packages bench
 	ninja -C build -j $(shell nproc) dsec-simulator
 	$(SUDO) $(PYTHON) -m bench $(BENCH_FLAGS)
 
@@ -93,6 +94,7 @@ sdk: $(VENV)/.sdk
 
 tools: $(VENV)/.tools
 	@scripts/install-packages build vm test
+	@scripts/install-etcd
 	@scripts/install-seaweedfs
 
 $(VENV)/.sdk: sdk/python/pyproject.toml

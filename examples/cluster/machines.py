@@ -17,6 +17,7 @@ from libdsec import DSecClient
 from ..demo.failure import DemoError
 from ..demo.server import OwnServer, own_server, run_to_end, sudo
 
+_UNPACKED_ETCD = Path(__file__).resolve().parents[2] / "build/etcd"
 _NODES = ("node-1", "node-2", "node-3")
 _ETCD_START_S = 60
 # Short, so that the demo need not wait long for a node to be lost.
@@ -63,13 +64,14 @@ def own_cluster(binary: Path, images: Path, parent: Path) -> Iterator[dict[str, 
 
 @contextlib.contextmanager
 def _own_etcd(folder: Path) -> Iterator[str]:
-    if not shutil.which("etcd"):
+    etcd = shutil.which("etcd") or shutil.which("etcd", path=_UNPACKED_ETCD)
+    if not etcd:
         raise DemoError('etcd is missing; run "make cluster-demo", which installs it')
     client_port, peer_port = _free_ports(2)
     client_url = f"http://127.0.0.1:{client_port}"
     peer_url = f"http://127.0.0.1:{peer_port}"
     command = [
-        "etcd",
+        etcd,
         f"--data-dir={folder / 'etcd'}",
         f"--listen-client-urls={client_url}",
         f"--advertise-client-urls={client_url}",

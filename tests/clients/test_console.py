@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 from harness import wait_until
 from harness.cluster import NODE_ADDRESSES, Cluster
+from harness.etcd import find_etcd
 
 playwright = pytest.importorskip("playwright.sync_api", reason="run `make test-clients`")
 expect = playwright.expect
@@ -369,7 +370,7 @@ def test_a_sandboxs_page_cannot_reach_the_key(page, server, sandbox):
 class TestInACluster:
     @pytest.fixture
     def cluster(self, base_images):
-        if not shutil.which("etcd"):
+        if not find_etcd():
             pytest.skip("etcd is not installed; run `make tools`")
         with Cluster(base_images) as cluster, cluster.entered():
             cluster.start("ab")

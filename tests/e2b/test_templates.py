@@ -3,7 +3,6 @@
 import hashlib
 import io
 import random
-import shutil
 import tarfile
 from urllib.parse import urlsplit
 
@@ -12,6 +11,7 @@ from e2b import Template, wait_for_file, wait_for_port
 from e2b.exceptions import BuildException, SandboxException, TemplateException
 from harness.cluster import Cluster
 from harness.e2b_calls import E2BSandbox, control, settings_for
+from harness.etcd import find_etcd
 from harness.oci import bash_layer, layer, write_image
 from harness.small_image import make_root
 from harness.waiting import wait_until
@@ -392,7 +392,7 @@ def test_builds_keep_to_projects_roles_and_quotas_and_images_outlive_the_server(
 
 
 def test_any_node_of_a_cluster_takes_any_call(base_images):
-    if not shutil.which("etcd"):
+    if not find_etcd():
         pytest.skip("etcd is not installed; run `make tools`")
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:

@@ -12,10 +12,15 @@ from pathlib import Path
 from .certificates import Certificates
 from .client import Client, Json
 from .namespaces import Namespace
+from .server import REPOSITORY
 from .waiting import wait_until
 
 # The shortest lease that etcd grants is one and a half election timeouts.
 TIMING = {"heartbeat-interval": "50", "election-timeout": "500"}
+
+
+def find_etcd() -> str | None:
+    return shutil.which("etcd") or shutil.which("etcd", path=REPOSITORY / "build/etcd")
 
 
 def encode(text: str) -> str:
@@ -27,7 +32,7 @@ class Member:
         self.url = flags["listen-client-urls"]
         self._namespace = namespace
         self._log_path = folder / f"{flags['name']}.log"
-        self._command = ["etcd", *(f"--{name}={value}" for name, value in flags.items())]
+        self._command = [find_etcd() or "etcd", *(f"--{key}={it}" for key, it in flags.items())]
         self._process: subprocess.Popen[bytes] | None = None
 
     def launch(self) -> None:

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-import shutil
 import uuid
 
 import pytest
 from harness import Server, package_servers
 from harness.cluster import Cluster
+from harness.etcd import find_etcd
 from harness.hosted_job import Job
 from harness.internet import Internet
 from harness.mock_model import MockModel
@@ -127,7 +127,7 @@ def team(tenants):
 @pytest.fixture(scope="session")
 def cluster_images(base_images):
     """`base_images`, where a cluster can run."""
-    if not shutil.which("etcd"):
+    if not find_etcd():
         pytest.skip("etcd is not installed; run `make tools`")
     return base_images
 

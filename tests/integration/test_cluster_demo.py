@@ -4,7 +4,6 @@ import asyncio
 import hashlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import binary, host, wait_until
+from harness.etcd import find_etcd
 from harness.server import REPOSITORY
 from libdsec import DSecClient
 
@@ -26,7 +26,7 @@ def temp_dir():
 @pytest.fixture
 def demo(base_images, temp_dir):
     """The demo's process, once its nodes are up. Afterwards nothing of it may be left."""
-    if not shutil.which("etcd"):
+    if not find_etcd():
         pytest.skip("etcd is not installed; run `make tools`")
     flags = ["--rollouts", "6", "--dsec", binary(), "--images", base_images, "--temp-dir", temp_dir]
     command = [sys.executable, "-m", "examples.cluster", *flags]
