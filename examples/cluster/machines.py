@@ -64,14 +64,14 @@ def own_cluster(binary: Path, images: Path, parent: Path) -> Iterator[dict[str, 
 
 @contextlib.contextmanager
 def _own_etcd(folder: Path) -> Iterator[str]:
-    etcd = shutil.which("etcd") or shutil.which("etcd", path=_UNPACKED_ETCD)
-    if not etcd:
+    program = shutil.which("etcd") or shutil.which("etcd", path=_UNPACKED_ETCD)
+    if not program:
         raise DemoError('etcd is missing; run "make cluster-demo", which installs it')
     client_port, peer_port = _free_ports(2)
     client_url = f"http://127.0.0.1:{client_port}"
     peer_url = f"http://127.0.0.1:{peer_port}"
     command = [
-        etcd,
+        program,
         f"--data-dir={folder / 'etcd'}",
         f"--listen-client-urls={client_url}",
         f"--advertise-client-urls={client_url}",

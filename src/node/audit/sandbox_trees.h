@@ -1,7 +1,7 @@
 // A live sandbox's files and the layers below them, as the audit reads them from outside.
 #pragma once
 
-#include "audit/survey.h"
+#include "audit/trees.h"
 #include "node/stacks.h"
 
 namespace dsec {
