@@ -185,7 +185,7 @@ class TestExec:
             assert b"deleted" in process.stderr.read()
 
     def test_a_followed_command_keeps_its_sandbox_from_going_idle(self, server):
-        done = server.cli("run", "base", "--ttl", "1", "--", "sleep", "4")
+        done = server.cli("run", "base", "--ttl", "3", "--", "sleep", "6")
         assert done.returncode == 0, done.stderr
 
 

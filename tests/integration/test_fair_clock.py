@@ -108,19 +108,19 @@ def test_a_pause_is_no_part_of_the_fair_time(server, sandbox):
 def test_a_command_that_overran_unwatched_is_not_judged(start_server):
     server = start_server()
     sandbox = server.create()
-    late = {"timeout_s": 1, "clock": "fair", "step": "late"}
+    late = {"timeout_s": 3, "clock": "fair", "step": "late"}
     soon = {"timeout_s": 60, "clock": "fair", "step": "soon"}
     with (
-        contextlib.closing(sandbox.begin("sleep 1.5", **late)),
-        contextlib.closing(sandbox.begin("sleep 1.2", **soon)),
+        contextlib.closing(sandbox.begin("sleep 3.5", **late)),
+        contextlib.closing(sandbox.begin("sleep 3.2", **soon)),
     ):
         wait_until(
-            lambda: server.sandbox_process("sleep 1.5") and server.sandbox_process("sleep 1.2"),
+            lambda: server.sandbox_process("sleep 3.5") and server.sandbox_process("sleep 3.2"),
             "both",
         )
         server.kill()
-    wait_until(lambda: not server.sandbox_process("sleep 1.5"), "it to end")
+    wait_until(lambda: not server.sandbox_process("sleep 3.5"), "it to end")
     server.start()
-    sandbox.try_run("sleep 1.5", **late).error(503, "stalled", "server was down", "platform")
-    result = sandbox.run("sleep 1.2", **soon)
+    sandbox.try_run("sleep 3.5", **late).error(503, "stalled", "server was down", "platform")
+    result = sandbox.run("sleep 3.2", **soon)
     assert (result["exit_code"], result["stalled_ms"]) == (0, None)

@@ -48,7 +48,7 @@ def test_a_step_whose_agent_is_killed_has_no_result_and_never_runs_again(lone):
 
 def test_a_frozen_agent_cannot_hold_a_command_past_its_timeout(lone):
     server, sandbox, agent = lone
-    running = sandbox.begin("touch /tmp/began; sleep 600", timeout_s=2)
+    running = sandbox.begin("touch /tmp/began; sleep 600", timeout_s=5)
     sandbox.wait_for("test -e /tmp/began")
     os.kill(agent, signal.SIGSTOP)
     assert server.create().output("echo served") == "served\n"

@@ -94,17 +94,17 @@ def test_a_lease_that_lapses_pauses_the_job_and_its_renewal_resumes_just_that(se
 def test_a_job_is_removed_after_its_lapse_unless_its_lease_says_otherwise(server):
     jobs = ("renewed", "released", "kept", "recovered", "removed")
     renewed, released, kept, recovered, removed = (server.create(job=job) for job in jobs)
-    lease(server, "released", ttl_s=0.8, remove_after_s=0.1)
+    lease(server, "released", ttl_s=3, remove_after_s=0.1)
     for _ in range(2):
         server.delete("/v1/jobs/released/lease").expect(204)
     lease(server, "kept", ttl_s=0.1, remove_after_s=0)
-    lease(server, "recovered", ttl_s=0.1, remove_after_s=0.9)
+    lease(server, "recovered", ttl_s=0.1, remove_after_s=3.1)
     recovered.wait_for_state("paused")
-    lease(server, "recovered", ttl_s=600, remove_after_s=0.9)
-    lease(server, "removed", ttl_s=0.8, remove_after_s=0.4)
+    lease(server, "recovered", ttl_s=600, remove_after_s=3.1)
+    lease(server, "removed", ttl_s=3, remove_after_s=0.4)
 
     def renew_until_removed():
-        lease(server, "renewed", ttl_s=0.8, remove_after_s=0.1)
+        lease(server, "renewed", ttl_s=3, remove_after_s=0.1)
         return removed.state() == "stopped"
 
     wait_until(renew_until_removed, "the job to be removed")

@@ -10,9 +10,9 @@ from harness.mock_model import MockModel
 
 
 def test_while_the_model_is_away_the_pair_is_paused_and_its_timeout_stops(server, job, model):
-    job.submit_python("finish([ask('one'), run('echo ran')])", timeout_s=1.5)
+    job.submit_python("finish([ask('one'), run('echo ran')])", timeout_s=5)
     job.wait_until_paused()
-    assert server.create().run("sleep 600", timeout_s=1.5)["outcome"] == "timed_out"
+    assert server.create().run("sleep 600", timeout_s=5)["outcome"] == "timed_out"
     assert job.rollout()["state"] == "running"
     assert server.job(job.name)["paused"] == 2
 

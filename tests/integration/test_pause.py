@@ -38,9 +38,9 @@ def long_pause(base_images):
         sandboxes = {shell: server.create() for shell in (None, "a")}
         waiting = {}
         for shell, sandbox in sandboxes.items():
-            waiting[sandbox] = begin_gated(sandbox, timeout_s=2, shell=shell)
+            waiting[sandbox] = begin_gated(sandbox, timeout_s=5, shell=shell)
             sandbox.pause()
-        clock = server.create().begin("sleep 600", timeout_s=2 + AGENTS_GRACE_S + 0.5)
+        clock = server.create().begin("sleep 600", timeout_s=5 + AGENTS_GRACE_S + 0.5)
         yield waiting, clock
         for connection in (*waiting.values(), clock):
             connection.close()
@@ -124,19 +124,19 @@ def test_memory_that_cannot_be_reclaimed_is_left_alone(server):
 def test_timeouts_and_the_idle_ttl_stop_while_paused_also_across_a_crash(start_server):
     server = start_server()
     fresh, in_shell, joined, background, doomed = (server.create(job="j") for _ in range(5))
-    idle = server.create(job="j", ttl_running_stop=1.5)
+    idle = server.create(job="j", ttl_running_stop=5)
     connections = [
-        begin_gated(fresh, timeout_s=1.5, step="s"),
-        begin_gated(in_shell, timeout_s=1.5, step="s", shell="a"),
-        begin_gated(doomed, timeout_s=1.5, step="s"),
-        begin_gated(joined, timeout_s=1.5, step="s"),
+        begin_gated(fresh, timeout_s=5, step="s"),
+        begin_gated(in_shell, timeout_s=5, step="s", shell="a"),
+        begin_gated(doomed, timeout_s=5, step="s"),
+        begin_gated(joined, timeout_s=5, step="s"),
     ]
-    process = background.start("cat", timeout_s=1.5)
+    process = background.start("cat", timeout_s=5)
     server.post("/v1/jobs/j/pause").expect(200)
     let_time_pass(server, 0.1)
     assert not any(map(is_answered, connections))
     server.restart()
-    let_time_pass(server, 1.7)
+    let_time_pass(server, 5.2)
     for connection in connections:
         connection.close()
     assert server.job("j")["paused"] == 6

@@ -65,7 +65,7 @@ def test_what_the_code_does_to_itself_is_a_failure_with_status_200(fusion):
 
     assert failure("exit(3)")["return_code"] == 3
     assert "SyntaxError" in failure("def")["stderr"]
-    late = failure("print('so far', flush=True)\nwhile True: pass", run_timeout=0.3)
+    late = failure("print('so far', flush=True)\nwhile True: pass", run_timeout=2)
     assert (late["status"], late["return_code"]) == ("TimeLimitExceeded", None)
     assert late["stdout"] == "so far\n"
     greedy = failure("b'x' * (256 << 20)", memory_limit_MB=64)

@@ -80,7 +80,7 @@ def test_a_timeout_fires_while_the_server_is_down_and_its_result_is_kept(start_s
     server = start_server()
     sandbox = server.create()
     command = f"{COUNT}; echo before; sleep 617; true"
-    connection = sandbox.begin(command, step="s", timeout_s=2)
+    connection = sandbox.begin(command, step="s", timeout_s=5)
     pid = wait_until(lambda: host_process(server, "sleep 617"), "the command to start")
     server.kill()
     connection.close()

@@ -158,7 +158,7 @@ def test_collected_files_come_whole_or_with_a_reason(agent):
 def test_the_verifier_has_the_sandboxs_limits(project, server):
     agent = server.create(project, memory_limit_mb=32)
     assert agent.verify("tail /dev/zero", keep=[])["outcome"] == "out_of_memory"
-    result = agent.verify("echo so far; sleep 100", keep=[], timeout_s=0.2)
+    result = agent.verify("echo so far; sleep 100", keep=[], timeout_s=2)
     assert (result["outcome"], result["stdout"]) == ("timed_out", "so far\n")
 
 

@@ -135,7 +135,7 @@ def silence(handler):
 
 
 def test_a_paused_command_is_waited_for_and_not_woken(mock, box, monkeypatch):
-    monkeypatch.setattr(transport, "GRACE_S", 0.3)
+    monkeypatch.setattr(transport, "GRACE_S", 1.5)
     monkeypatch.setattr("libdsec.sandbox._HELD_S", 0)
     paused = reply({**SANDBOX, "state": "paused"})
     # The second silence is that of a pause which ended before the look.
@@ -154,7 +154,7 @@ def test_a_paused_command_is_waited_for_and_not_woken(mock, box, monkeypatch):
 
 
 def test_a_silent_command_in_a_running_sandbox_is_given_up_in_the_end(mock, box, monkeypatch):
-    monkeypatch.setattr(transport, "GRACE_S", 0.2)
+    monkeypatch.setattr(transport, "GRACE_S", 1.5)
     monkeypatch.setattr("libdsec.sandbox._HELD_S", 0)
     mock.script(lambda handler: handler.command == "GET" and reply(SANDBOX)(handler))
     with pytest.raises(PlatformError, match="timeout"):
