@@ -51,7 +51,6 @@ test-guest: build tools
 
 test-deploy: build $(DEPLOY_VENV)/.tools
 	@scripts/install-packages deploy
-	@scripts/install-etcd
 	@scripts/install-helm
 	$(SUDO) $(DEPLOY_VENV)/bin/python -m pytest tests/deploy $(PYTEST_FLAGS)
 
