@@ -37,7 +37,7 @@ Task<Result<json::object>> call_v1(const Call& call, std::string_view method,
   if (reply.status >= 300) {
     co_return Failure(cluster::error_in(reply));
   }
-  co_return cluster::object_in(reply.body);
+  co_return object_in(reply.body);
 }
 
 }  // namespace dsec::api

@@ -66,7 +66,7 @@ std::vector<Parameter> copy_parameters(CopyOptions& to) {
 std::vector<Parameter> list_parameters(ListOptions& to) {
   return {
       {"-a,--all", &to.all, "", "Stopped and lost ones too"},
-      {"--state", &to.state, "STATE", "Only: starting, running, paused, stopped or lost"},
+      {"--state", &to.state, "STATE", "Only: running, paused, stopped or lost"},
       {"--job", &to.job, "NAME", "Only those of this job"},
       {"--key", &to.key, "KEY", "Only those with this key"},
       {"-l,--label", &to.labels, "NAME=VALUE", "Only those with this label"},

@@ -1,14 +1,6 @@
 #include "cluster/json_reading.h"
 
-#include <boost/json/parse.hpp>
-
 namespace dsec::cluster {
-
-json::object object_in(std::string_view text) {
-  json::error_code error;
-  json::value value = json::parse(text, error);
-  return value.is_object() ? std::move(value.get_object()) : json::object();
-}
 
 int64_t number_in(const json::object& object, std::string_view name) {
   const auto number = number_at(object, name);

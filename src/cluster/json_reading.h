@@ -6,9 +6,6 @@
 
 namespace dsec::cluster {
 
-// Empty if it is no JSON object.
-json::object object_in(std::string_view text);
-
 // etcd writes a number of 64 bits as text.
 int64_t number_in(const json::object& object, std::string_view name);
 

@@ -1,8 +1,15 @@
 #include "http/json_fields.h"
 
 #include <algorithm>
+#include <boost/json/parse.hpp>
 
 namespace dsec {
+
+json::object object_in(std::string_view text) {
+  json::error_code error;
+  json::value value = json::parse(text, error);
+  return value.is_object() ? std::move(value.get_object()) : json::object();
+}
 
 std::string text_at(const json::object& object, std::string_view name) {
   const json::value* value = object.if_contains(name);

@@ -10,6 +10,9 @@ namespace dsec {
 
 namespace json = boost::json;
 
+// Empty if it is no JSON object.
+json::object object_in(std::string_view text);
+
 // A field that is absent or of another type reads as empty.
 std::string text_at(const json::object& object, std::string_view name);
 std::optional<int64_t> number_at(const json::object& object, std::string_view name);

@@ -163,7 +163,7 @@ Task<> read_signal(Readings& readings, const Call& call) {
   const http::Message message{"GET", std::string(route.path)};
   const Abandoned abandoned = [&] { return call.exchange.client_gone(); };
   const http::Reply reply = co_await http::answer_in_memory(handlers, message, abandoned);
-  const json::object answer = cluster::object_in(reply.body);
+  const json::object answer = object_in(reply.body);
   const json::object& signal = object_at(answer, "cluster");
   if (signal.empty()) {
     co_return;

@@ -20,7 +20,7 @@ std::optional<Error> error_in_answer(unsigned status, const http::Fields& header
   if (!is_own_failure(status, headers)) {
     return std::nullopt;
   }
-  const boost::json::object answer = cluster::object_in(body);
+  const boost::json::object answer = object_in(body);
   const boost::json::object& error = object_at(answer, "error");
   const auto code = code_named(text_at(error, "code"));
   return code ? std::optional(Error{*code, text_at(error, "message")}) : std::nullopt;

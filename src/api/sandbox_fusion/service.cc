@@ -108,7 +108,7 @@ Task<Result<std::string>> run_patiently(const Translator& translator, http::Mess
 
 // Solutions that print without end are common, and must not hold up everything else on the node.
 Task<std::string> translate_result(std::string result) {
-  const auto translate = [&] { return json::serialize(answer_for(cluster::object_in(result))); };
+  const auto translate = [&] { return json::serialize(answer_for(object_in(result))); };
   if (result.size() <= kLargestOnLoop) {
     co_return translate();
   }

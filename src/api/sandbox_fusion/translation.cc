@@ -45,7 +45,7 @@ Result<> fill_known(const Form& form, std::string_view body) {
     return filled;
   }
   json::object known;
-  for (auto& [name, value] : cluster::object_in(body)) {
+  for (auto& [name, value] : object_in(body)) {
     if (std::ranges::count(form, std::string_view(name.data(), name.size()), &Field::name) > 0) {
       known[name] = value;
     }

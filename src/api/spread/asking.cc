@@ -31,7 +31,7 @@ Task<NodeAnswer> ask_one(Call& call, cluster::Member member, http::Message messa
       co_await call.cluster->peers().call(member.id, std::move(message), errand, abandoned);
   NodeAnswer answer{member.id, member.name};
   if (reply && reply->status < 300) {
-    answer.body = cluster::object_in(reply->body);
+    answer.body = object_in(reply->body);
   } else {
     answer.body = Failure(reply ? cluster::error_in(*reply) : reply.error());
   }

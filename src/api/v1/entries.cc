@@ -9,20 +9,14 @@
 #include "api/v1/network_body.h"
 #include "api/v1/verify_body.h"
 #include "base/crypto.h"
+#include "trajectory/decoded.h"
 
 namespace dsec::api::v1 {
 namespace {
 
+using trajectory::decoded;
 using trajectory::Kind;
 using trajectory::kLastKind;
-
-// The record's hash has been checked, so it is as it was written.
-template <class Message>
-Message decoded(std::string_view bytes) {
-  Message message;
-  wire::decode_fields(bytes, message);
-  return message;
-}
 
 // An object without the fields that are false, empty or null.
 std::string sparse(const json::object& all) {

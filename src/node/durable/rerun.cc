@@ -2,23 +2,16 @@
 
 #include "node/network/networks.h"
 #include "os/file.h"
+#include "trajectory/decoded.h"
 
 namespace dsec {
 namespace {
 
 constexpr size_t kMostReported = 100;
 
-// The record's hash has been checked, so it is as it was written.
-template <class Message>
-Message logged_as(std::string_view bytes) {
-  Message message;
-  wire::decode_fields(bytes, message);
-  return message;
-}
-
 template <class Request>
 std::string frame_without_token(std::string_view bytes) {
-  auto request = logged_as<Request>(bytes);
+  auto request = trajectory::decoded<Request>(bytes);
   if constexpr (requires { request.token; }) {
     request.token = 0;
   }
@@ -37,7 +30,8 @@ bool had_effect(const trajectory::Entry& entry) {
       return has_succeeded(entry) ||
              (entry.conclusion && error_of(*entry.conclusion).executed != Executed::no);
     case Kind::transfer:
-      return has_succeeded(entry) && logged_as<protocol::Transfer>(entry.intent.request).upload;
+      return has_succeeded(entry) &&
+             trajectory::decoded<protocol::Transfer>(entry.intent.request).upload;
     case Kind::start:
     case Kind::input:
     case Kind::signal:
@@ -134,7 +128,7 @@ Task<Result<std::string>> Rerun::again(const trajectory::Entry& entry, Workers& 
     case Kind::transfer:
       co_return co_await upload(entry, readers);
     case Kind::network:
-      sandbox_->record.description.network.rules = logged_as<network::RuleTexts>(request);
+      sandbox_->record.description.network.rules = trajectory::decoded<network::RuleTexts>(request);
       DSEC_CO_CHECK(co_await parts_.sandboxes.networks().refresh(sandbox_));
       co_return std::string();
     default:
@@ -143,9 +137,9 @@ Task<Result<std::string>> Rerun::again(const trajectory::Entry& entry, Workers& 
 }
 
 Task<Result<std::string>> Rerun::command(const trajectory::Entry& entry) {
-  auto request = logged_as<protocol::Run>(entry.intent.request);
+  auto request = trajectory::decoded<protocol::Run>(entry.intent.request);
   const auto logged =
-      logged_as<protocol::Finished>(has_succeeded(entry) ? entry.conclusion->bytes : "");
+      trajectory::decoded<protocol::Finished>(has_succeeded(entry) ? entry.conclusion->bytes : "");
   request.token = 0;
   // Many rollouts are rebuilt at once, and that load must not cut a command short.
   request.fair = request.fair || logged.outcome != protocol::Outcome::timed_out;
@@ -154,9 +148,9 @@ Task<Result<std::string>> Rerun::command(const trajectory::Entry& entry) {
 }
 
 Task<Result<std::string>> Rerun::start(const trajectory::Entry& entry) {
-  auto request = logged_as<protocol::Start>(entry.intent.request);
+  auto request = trajectory::decoded<protocol::Start>(entry.intent.request);
   request.token = 0;
-  request.least_id = logged_as<protocol::ProcessState>(entry.conclusion->bytes).id;
+  request.least_id = trajectory::decoded<protocol::ProcessState>(entry.conclusion->bytes).id;
   started_at_ms_[request.least_id] = entry.intent.at_ms;
   const std::string frame = wire::encode(request);
   DSEC_CO_TRY(started, co_await parts_.agents.call<protocol::Processes>(sandbox_, frame));
@@ -174,14 +168,14 @@ Task<Result<std::string>> Rerun::tell_agent(std::string frame) {
 
 // Later steps may count on what the process has done.
 Task<Result<std::string>> Rerun::await_exit(const trajectory::Entry& entry) {
-  const uint32_t id = logged_as<protocol::Watch>(entry.intent.request).process;
+  const uint32_t id = trajectory::decoded<protocol::Watch>(entry.intent.request).process;
   if (!started_at_ms_.contains(id)) {
     co_return cat("process ", id,
                   " began before the checkpoint, so what it did after that is missing");
   }
   const auto took = std::chrono::milliseconds(entry.intent.at_ms -
                                               std::min(entry.intent.at_ms, started_at_ms_[id]));
-  const auto logged = logged_as<ProcessEnd>(entry.conclusion->bytes);
+  const auto logged = trajectory::decoded<ProcessEnd>(entry.conclusion->bytes);
   const protocol::Watch watch{id};
   const std::string frame = wire::encode(watch);
   DSEC_CO_TRY(link, co_await parts_.agents.open(sandbox_, frame));
@@ -201,8 +195,8 @@ Task<Result<std::string>> Rerun::await_exit(const trajectory::Entry& entry) {
 }
 
 Task<Result<std::string>> Rerun::upload(const trajectory::Entry& entry, Workers& readers) {
-  const auto request = logged_as<protocol::Transfer>(entry.intent.request);
-  const auto content = logged_as<trajectory::Content>(entry.conclusion->bytes);
+  const auto request = trajectory::decoded<protocol::Transfer>(entry.intent.request);
+  const auto content = trajectory::decoded<trajectory::Content>(entry.conclusion->bytes);
   if (!content.kept) {
     co_return beyond_repair(entry,
                             " is an upload that was too large for the log (history.max_file_mb)");
@@ -238,7 +232,8 @@ void Rerun::note_losses(const trajectory::Entry& entry, Recovery& recovery) {
     return;
   }
   const uint32_t started =
-      kind == Kind::start ? logged_as<protocol::ProcessState>(entry.conclusion->bytes).id : 0;
+      kind == Kind::start ? trajectory::decoded<protocol::ProcessState>(entry.conclusion->bytes).id
+                          : 0;
   recovery.next_process_id = std::max(recovery.next_process_id, started + 1);
   if (kind == Kind::checkpoint && sandbox_->machine() != nullptr) {
     other_losses_.insert("checkpoint " + quote(request));
@@ -249,12 +244,12 @@ void Rerun::note_losses(const trajectory::Entry& entry, Recovery& recovery) {
     return;
   }
   if (kind == Kind::start) {
-    const protocol::Program program = logged_as<protocol::Start>(request).program;
+    const protocol::Program program = trajectory::decoded<protocol::Start>(request).program;
     earlier_processes_[started] = program.argv.empty() ? program.command : program.argv.front();
   } else if (kind == Kind::exit || kind == Kind::kill) {
-    earlier_processes_.erase(logged_as<protocol::Kill>(request).process);
+    earlier_processes_.erase(trajectory::decoded<protocol::Kill>(request).process);
   } else if (kind == Kind::command) {
-    earlier_shells_.insert(logged_as<protocol::Run>(request).shell);
+    earlier_shells_.insert(trajectory::decoded<protocol::Run>(request).shell);
     earlier_shells_.erase("");
   } else if (kind == Kind::rollback) {
     earlier_processes_.clear();

@@ -54,7 +54,7 @@ Task<Result<std::vector<json::object>>> Files::run(std::vector<std::string> argv
   }
   std::vector<json::object> objects;
   for (const std::string_view line : split(result.out, '\n')) {
-    if (json::object object = cluster::object_in(line); object.contains("path")) {
+    if (json::object object = object_in(line); object.contains("path")) {
       objects.push_back(std::move(object));
     }
   }

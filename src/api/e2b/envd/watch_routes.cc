@@ -70,7 +70,7 @@ json::object event_view(std::string_view line) {
       {"remove", "EVENT_TYPE_REMOVE"},
       {"rename", "EVENT_TYPE_RENAME"},
       {"chmod", "EVENT_TYPE_CHMOD"}};
-  const json::object printed = cluster::object_in(line);
+  const json::object printed = object_in(line);
   json::object event{{"name", text_at(printed, "name")}};
   for (const auto& [change, type] : kTypes) {
     if (change == text_at(printed, "change")) {

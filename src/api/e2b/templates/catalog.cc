@@ -32,7 +32,7 @@ std::string encode_settings(const Settings& settings) {
 
 // An imported image may bring any text here.
 Result<> decode_settings(std::string_view text, Settings& settings) {
-  int64_t format = number_in(cluster::object_in(text), "format");
+  int64_t format = number_in(object_in(text), "format");
   if (format > kSettingsFormat) {
     return fail(Code::unsupported, "they have format ", format, "; upgrade dsec");
   }

@@ -72,7 +72,7 @@ Task<Result<>> Remote::follow(std::string process, const OutputSink& sink) const
     for (size_t end = unread.find('\n'); end != std::string::npos; end = unread.find('\n')) {
       last_event.body = unread.substr(0, end);
       unread.erase(0, end + 1);
-      const json::object event = cluster::object_in(last_event.body);
+      const json::object event = object_in(last_event.body);
       const std::string output = from_base64(text_at(event, "data_base64")).value_or("");
       last_output = std::string(end_of(cat(last_output, output)));
       sink(output);
@@ -82,7 +82,7 @@ Task<Result<>> Remote::follow(std::string process, const OutputSink& sink) const
   const http::Target target{{"sandboxes", id_, "processes", process, "output"}};
   const PieceSource none;
   DSEC_CO_CHECK(co_await stream_v1(call_, "GET", target, none, read_events));
-  const json::object ending = cluster::object_in(last_event.body);
+  const json::object ending = object_in(last_event.body);
   if (text_at(ending, "event") != "exit") {
     co_return Failure(cluster::error_in(last_event));
   }
