@@ -15,7 +15,7 @@ using testing::IsEmpty;
 class Completion : public testing::Test {
  protected:
   Completion() {
-    for (const auto part : {sandbox_grammar, image_grammar, key_grammar}) {
+    for (const auto part : {sandbox_grammar, image_grammar, key_grammar, server_grammar}) {
       std::ranges::move(part(arguments_), std::back_inserter(grammar_));
     }
   }
