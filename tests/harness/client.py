@@ -346,12 +346,16 @@ class Sandbox:
         answer = self.client.post(f"{self.route}/processes", {"command": command, **fields})
         return f"{self.route}/processes/{answer.expect(201).json()['id']}"
 
-    def events(self, process_route: str, offset: int = 0) -> Iterator[Json]:
-        """A process's output lines as they arrive, with `data_base64` decoded into `data`."""
+    def events(self, process_route: str, offset: int = 0, *, beats: bool = False) -> Iterator[Json]:
+        """A process's output lines as they arrive, with `data_base64` decoded into `data`.
+
+        Heartbeats come only with `beats`, since a slow machine can put one anywhere.
+        """
         connection = self.client.send("GET", f"{process_route}/output", query={"offset": offset})
         with contextlib.closing(connection):
             answer = connection.getresponse()
             assert answer.status == 200, answer.read()
             for line in answer:
                 event = json.loads(line)
-                yield event | {"data": base64.b64decode(event.get("data_base64", ""))}
+                if beats or event["event"] != "heartbeat":
+                    yield event | {"data": base64.b64decode(event.get("data_base64", ""))}

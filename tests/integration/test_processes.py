@@ -27,7 +27,8 @@ def test_two_readers_each_get_all_the_output(server, sandbox):
 
 
 def test_a_silent_process_sends_heartbeats(sandbox):
-    assert next(sandbox.events(sandbox.start("sleep 600")))["event"] == "heartbeat"
+    events = sandbox.events(sandbox.start("sleep 600"), beats=True)
+    assert next(events)["event"] == "heartbeat"
 
 
 def test_the_32_processes_that_ended_last_are_remembered(server, sandbox):
