@@ -89,7 +89,7 @@ class Runner:
         """A process's output so far: after each line with `until`, otherwise at its end."""
         route, _, offset = self.route(step["follow"]).partition("/output")
         seen = {"stdout": "", "stderr": ""}
-        events = self.sandbox.events(route, int(offset.removeprefix("?offset=") or 0))
+        events = self.sandbox.events(route, int(offset.removeprefix("?offset=") or 0), beats=True)
         deadline = time.monotonic() + UNTIL_TIMEOUT_S
         with contextlib.closing(events):
             for event in events:

@@ -6,6 +6,7 @@ import http.client
 import json
 import socket
 import ssl
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -355,7 +356,10 @@ class Sandbox:
         with contextlib.closing(connection):
             answer = connection.getresponse()
             assert answer.status == 200, answer.read()
+            heard = time.monotonic()
             for line in answer:
                 event = json.loads(line)
                 if beats or event["event"] != "heartbeat":
                     yield event | {"data": base64.b64decode(event.get("data_base64", ""))}
+                    heard = time.monotonic()
+                assert time.monotonic() - heard < 300, "the process has fallen silent"
