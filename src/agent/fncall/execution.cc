@@ -29,11 +29,16 @@ Result<> fill_input(const Fd& file, std::string_view bytes) {
 // No fork slips past kill(-1). With the call's as its effective user alone, the helper may signal
 // just the call's processes, and they may not signal it.
 void kill_callers() {
-  if (clone_process(0) == 0) {
+  const auto helper = clone_process(0);
+  if (helper == 0) {
     if (setresuid(-1, kCaller, -1) == 0 && set_capabilities(0)) {
       kill(-1, SIGKILL);
     }
     _exit(0);
+  }
+  // They may all end by themselves first, and a helper that came late would hit the next call.
+  if (helper) {
+    TEMP_FAILURE_RETRY(waitpid(*helper, nullptr, 0));
   }
 }
 
