@@ -4,8 +4,11 @@ The trainer needs the SDK in this Python. A test runs a short form, and `make be
 """
 
 import contextlib
+import functools
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -19,8 +22,6 @@ from .server import Server
 from .waiting import wait_until
 
 PATIENCE_S = 600
-# Work goes on while a kill is aimed, so the last is planned well before the end.
-SHARE_UNDER_FIRE = 0.75
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,10 @@ class Trainer:
         self._output = server.folder / f"{job}.json"
         self._progress.touch()
         program = Path(__file__).with_name("trainer.py")
-        sizes = (plan.rollouts, plan.turns, plan.concurrency)
-        self._command = list(map(str, (sys.executable, program, job, self._progress, *sizes)))
+        # One for each kill, so that the work cannot end before them, however late they come.
+        held = random.Random(plan.seed).sample(range(plan.rollouts * plan.turns), plan.kills)
+        numbers = (plan.rollouts, plan.turns, plan.concurrency, *held)
+        self._command = list(map(str, (sys.executable, program, job, self._progress, *numbers)))
         self._finished: set[str] = set()
         self._progress_read = 0
         self.start()
@@ -66,9 +69,8 @@ class Trainer:
         self._process.wait()
 
     def turns_finished(self) -> int:
-        """Over all its lives, counting each turn once. It must not have ended."""
-        status = self._process.poll()
-        assert status is None, f"the trainer ended, with status {status}, before the last kill"
+        """Over all its lives, counting each turn once."""
+        assert self._process.poll() in (None, 0, -signal.SIGKILL), "the trainer failed"
         with self._progress.open("rb") as progress:
             progress.seek(self._progress_read)
             whole_lines, newline, _ = progress.read().decode().rpartition("\n")
@@ -77,10 +79,7 @@ class Trainer:
         return len(self._finished)
 
     def wait_for_turns(self, count: int) -> None:
-        deadline = time.monotonic() + PATIENCE_S
-        while self.turns_finished() < count:
-            assert time.monotonic() < deadline, f"the trainer is stuck before turn {count}"
-            time.sleep(0.005)  # `wait_until` slows down, and the work would run far ahead.
+        wait_until(lambda: self.turns_finished() >= count, f"turn {count}", PATIENCE_S)
 
     def results(self) -> list[Json]:
         assert self._process.wait(PATIENCE_S) == 0, "the trainer failed"
@@ -88,29 +87,32 @@ class Trainer:
         return results
 
 
-def commands_in_progress(server: Server) -> list[int]:
-    """Each of the trainer's commands sleeps between its two effects."""
-    sleeping = (pid for pid in host.pids() if host.command_line(pid).startswith("sleep 0."))
-    return [pid for pid in sleeping if server.cgroup_name in host.read(f"/proc/{pid}/cgroup")]
+def end_sleep(pid: int) -> None:
+    os.kill(pid, signal.SIGTERM)
+    wait_until(lambda: not host.is_alive(pid), "a held turn to go on")
 
 
 def kill_repeatedly(server: Server, trainer: Trainer, plan: Plan, outcome: Outcome) -> None:
+    """Each kill finds one command between its two effects, and the other rollouts anywhere."""
     chance = random.Random(plan.seed)
     victims = [("trainer", "server")[number % 2] for number in range(plan.kills)]
     chance.shuffle(victims)
-    goals = chance.sample(range(int(plan.rollouts * plan.turns * SHARE_UNDER_FIRE)), plan.kills)
 
-    for victim, goal in zip(victims, sorted(goals), strict=True):
-        trainer.wait_for_turns(max(goal, trainer.turns_finished() + 1))
+    for victim in victims:
+        held = wait_until(lambda: server.sandbox_process("sleep 3600"), "a held turn", PATIENCE_S)
         time.sleep(chance.uniform(0, 0.01))  # Picks the moment; it waits for nothing.
-        running = wait_until(lambda: commands_in_progress(server), "a command to be running")
         if victim == "trainer":
             trainer.close()
         else:
             server.kill()
         outcome.kills[victim] += 1
-        outcome.kills_in_a_command[victim] += any(map(host.is_alive, running))
-        (trainer if victim == "trainer" else server).start()
+        outcome.kills_in_a_command[victim] += host.is_alive(held)
+        start = (trainer if victim == "trainer" else server).start
+        finished = trainer.turns_finished()
+        # The command ends either while the victim is down, or after its return.
+        for action in chance.sample([start, functools.partial(end_sleep, held)], 2):
+            action()
+        trainer.wait_for_turns(finished + 1)
 
 
 def audit(server: Server, job: str, plan: Plan, results: list[Json], outcome: Outcome) -> None:

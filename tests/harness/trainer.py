@@ -1,6 +1,7 @@
 """An ordinary trainer's loop, for preemption.py to kill. It has no code for recovery.
 
 It appends a line to `progress` for each turn that it finishes, and prints what it saw as JSON.
+The commands of the `held` turns sleep until someone ends their sleep.
 """
 
 import argparse
@@ -33,9 +34,11 @@ async def play(
         for turn in range(options.turns):
             model = functools.partial(sample, f"{key} {turn}", observation)
             action = await rollout.memo("model", model, input=observation)
+            is_held = number * options.turns + turn in options.held
+            sleep_s = 3600 if is_held else 0.02 + action["move"] / 2000
             command = f"""
                 echo {turn} {action["words"]} >> /tmp/runs
-                sleep {0.02 + action["move"] / 2000:.3f}
+                sleep {sleep_s:g}
                 echo $((($(< /tmp/state) * 101 + {action["move"]}) % 1000003)) > /tmp/state
                 cat /tmp/state"""
             result = await rollout.run_shell(command, shell="main" if turn % 2 else None)
@@ -52,6 +55,7 @@ async def main() -> None:
     parser.add_argument("progress")
     for name in ("rollouts", "turns", "concurrency"):
         parser.add_argument(name, type=int)
+    parser.add_argument("held", type=int, nargs="*")
     options = parser.parse_args()
 
     client = DSecClient()

@@ -16,5 +16,4 @@ def test_kills_of_the_trainer_and_the_server_lose_and_repeat_nothing(server, sta
     assert (outcome.lost, outcome.repeated) == (0, 0)
     assert outcome.rewards == undisturbed.result().rewards
     assert len(set(outcome.rewards.values())) == CALM.rollouts
-    assert outcome.kills == {"trainer": 4, "server": 4}
-    assert all(outcome.kills_in_a_command[victim] for victim in outcome.kills)
+    assert outcome.kills == outcome.kills_in_a_command == {"trainer": 4, "server": 4}
