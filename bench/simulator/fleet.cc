@@ -115,7 +115,7 @@ void Fleet::place(NodeId home, const Create& create, bool has_waited) {
     std::ranges::for_each(stale, [&](NodeId id) { probe(home, id); });
     const bool is_answered =
         std::ranges::none_of(stale, [&](NodeId id) { return nodes_[id].is_dead; });
-    at(now_ + (is_answered ? 2 * plan_.hop : kReportPatience),
+    at(now_ + (is_answered ? 2 * plan_.hop : placer.report_patience()),
        [=, this] { place(home, create, true); });
   } else if (!chosen) {
     at(now_ + 100ms, [=, this] { place(home, create, false); });

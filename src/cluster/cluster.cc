@@ -75,7 +75,8 @@ Cluster::Cluster(const Settings& settings, Foothold& foothold, Node& node,
                                            from_seconds(settings.checkpoint_s))),
       homes_(membership_, peers_, node.keys()),
       intake_(node, *durables_, membership_, peers_, homes_, owners_),
-      placement_(membership_, peers_, homes_, owners_, node.options().admission.max_queued),
+      placement_(membership_, peers_, homes_, owners_, node.options().admission.max_queued,
+                 from_seconds(settings.report_wait_s)),
       quotas_(membership_, peers_, node.directory()),
       mover_(*durables_, membership_, placement_, owners_, foothold.identity.api_key) {
   foothold.records->announce_with([this](int64_t revision) { return announce(revision); });

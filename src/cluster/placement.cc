@@ -39,13 +39,13 @@ Failure none_can_take(const Demand& demand) {
 }  // namespace
 
 Placement::Placement(Membership& membership, Peers& peers, Homes& homes, Owners& owners,
-                     uint64_t max_queued)
+                     uint64_t max_queued, Duration report_patience)
     : membership_(membership),
       peers_(peers),
       homes_(homes),
       owners_(owners),
       max_queued_(max_queued),
-      placer_(hash64(random_hex(8))) {
+      placer_(hash64(random_hex(8)), report_patience) {
   placer_.set_roster(membership_.roster());
   peers_.report_to([this](NodeId id, NodeLoad load) {
     placer_.report(id, std::move(load), Clock::now());
@@ -212,7 +212,7 @@ Task<Result<NodeId>> Placement::find_node(Search& search) {
   if (std::vector<NodeId> stale = placer_.take_stale(); !stale.empty()) {
     const auto answered = std::make_shared<Event>();
     spawn(ask_for_reports(std::move(stale), answered));
-    co_await answered->wait(after(chosen ? kReportPatience : 10 * kReportPatience));
+    co_await answered->wait(after((chosen ? 1 : 10) * placer_.report_patience()));
     chosen = choose(search);
   }
   const bool is_sandbox = order.demand.kind == Demand::Kind::sandbox;

@@ -9,8 +9,8 @@ namespace dsec::cluster {
 
 class Placement {
  public:
-  Placement(Membership& membership, Peers& peers, Homes& homes, Owners& owners,
-            uint64_t max_queued);
+  Placement(Membership& membership, Peers& peers, Homes& homes, Owners& owners, uint64_t max_queued,
+            Duration report_patience);
 
   // Gives the answer of the node that has taken it.
   Task<Result<http::Reply>> place(const http::Message& message, const Order& order,

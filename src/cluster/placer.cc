@@ -188,7 +188,7 @@ void Placer::weigh(Known& node, bool is_favourite, Choice& choice) {
   const double blur = static_cast<double>(random_() % 1024) / 1024;
   cost += one * kCrowdWeight * choice.crowd * (node.recent_at(choice.now) + blur);
   const bool is_silent =
-      node.reported_at < node.asked_at && node.asked_at <= choice.now - kReportPatience;
+      node.reported_at < node.asked_at && node.asked_at <= choice.now - report_patience_;
   cost += is_silent || (choice.needs_lease && !is_leased) ? kSilenceCost : 0;
   choice.least_use = std::min(choice.least_use, use);
   if (choice.best == nullptr || cost < choice.cost) {

@@ -9,6 +9,7 @@
 
 #include "base/units.h"
 #include "cluster/roster.h"
+#include "cluster/settings.h"
 
 namespace dsec::cluster {
 
@@ -60,13 +61,15 @@ bool can_ever_take(const Profile& profile, const Demand& demand);
 double use_of(const Profile& profile, const NodeLoad& load);
 
 constexpr double kOverflowAbove = 0.8;
-// How long a choice waits for the reports that it has asked for.
-constexpr Duration kReportPatience = 20ms;
 constexpr Duration kShunRefuser = 100ms;
 
 class Placer {
  public:
-  explicit Placer(uint64_t seed) : random_(seed) {}
+  explicit Placer(uint64_t seed, Duration report_patience = from_seconds(Settings().report_wait_s))
+      : random_(seed), report_patience_(report_patience) {}
+
+  // How long a choice waits for the reports that it has asked for.
+  Duration report_patience() const { return report_patience_; }
 
   void set_roster(RosterPtr roster);
   void report(NodeId id, NodeLoad load, Deadline now);
@@ -109,6 +112,7 @@ class Placer {
   void weigh(Known& node, bool is_favourite, Choice& choice);
 
   std::mt19937_64 random_;
+  Duration report_patience_;
   RosterPtr roster_;
   std::unordered_map<NodeId, Known> nodes_;
   std::map<std::string, Pools> pools_;

@@ -23,6 +23,7 @@ struct Settings {
   bool has_vms = false;
   int64_t lease_s = 10;
   double lost_after_s = 30;
+  double report_wait_s = 0.02;
   double checkpoint_s = 60;
 };
 

@@ -104,7 +104,7 @@ TEST(Placer, ANodeThatGivesNoReportIsTheLastChoice) {
   placer.choose({}, kNow);
   EXPECT_EQ(placer.take_stale().size(), 2);
   placer.report(1, {.sandboxes = 90}, kNow);
-  EXPECT_EQ(placer.choose({}, kNow + kReportPatience), 1);
+  EXPECT_EQ(placer.choose({}, kNow + placer.report_patience()), 1);
 }
 
 RC_GTEST_PROP(Placer, ItFindsTheOneNodeThatFits, ()) {

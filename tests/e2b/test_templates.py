@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 from e2b import Template, wait_for_file, wait_for_port
 from e2b.exceptions import BuildException, SandboxException, TemplateException
-from harness.cluster import Cluster
+from harness.cluster import STEADY, Cluster
 from harness.e2b_calls import E2BSandbox, control, settings_for
 from harness.etcd import find_etcd
 from harness.oci import bash_layer, layer, write_image
@@ -399,7 +399,7 @@ def test_any_node_of_a_cluster_takes_any_call(base_images):
         member = tarfile.TarInfo("big")
         member.size = 1_000_000
         tar.addfile(member, io.BytesIO(random.Random(2).randbytes(member.size)))
-    with Cluster(base_images) as cluster, cluster.entered():
+    with Cluster(base_images, STEADY) as cluster, cluster.entered():
         nodes = cluster.start("ab")
         # One name has one home, so one round has its sandbox there, and the other elsewhere.
         for first, second in (nodes, nodes[::-1]):

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 from harness import Server, package_servers
-from harness.cluster import Cluster
+from harness.cluster import STEADY, Cluster
 from harness.etcd import find_etcd
 from harness.hosted_job import Job
 from harness.internet import Internet
@@ -147,9 +147,18 @@ def start_cluster(cluster_images):
         yield start
 
 
+@pytest.fixture
+def lone(start_server):
+    """A server, its only sandbox, and the host's pid of that sandbox's agent."""
+    server = start_server("container.warm_pool = 0")
+    sandbox = server.create()
+    [agent] = server.sandbox_processes()
+    return server, sandbox, agent
+
+
 @pytest.fixture(scope="module")
 def shared_cluster(cluster_images):
-    with Cluster(cluster_images) as cluster:
+    with Cluster(cluster_images, STEADY) as cluster:
         cluster.start("abc")
         yield cluster
 

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 from harness import chaos, wait_until
-from harness.cluster import create_patiently, listed_nodes
+from harness.cluster import Cluster, create_patiently, listed_nodes
 from libdsec import DSecClient, DSecWarning
 
 
@@ -20,6 +20,14 @@ def is_refusing_keys(node):
     return (
         answer.status == 503 and "neither etcd nor most nodes" in answer.json()["error"]["message"]
     )
+
+
+@pytest.fixture(scope="module")
+def shared_cluster(cluster_images):
+    """With short leases."""
+    with Cluster(cluster_images) as cluster:
+        cluster.start("abc")
+        yield cluster
 
 
 def test_a_node_that_returns_is_fenced_and_joins_again(cluster):

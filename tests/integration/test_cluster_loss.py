@@ -127,7 +127,8 @@ def test_a_rollout_goes_on_with_its_files_shell_and_processes(scene):
     assert (again["replayed"], again["stdout"]) == (True, "answer\n")
     assert sandbox.memo("memo")["value"] == '"sampled"'
     assert sandbox.output("echo $kept; cat lines", shell="main") == "yes\nuploaded\nran\n"
-    assert scene.cluster.named(sandbox.created["node"]).sandbox_process("sleep 601")
+    node = scene.cluster.named(sandbox.created["node"])
+    wait_until(lambda: node.sandbox_process("sleep 601"), "its process to run again")
 
 
 def test_an_upload_too_large_for_the_log_survives(scene):

@@ -2,7 +2,7 @@
 
 import pytest
 from harness import wait_until
-from harness.cluster import Cluster
+from harness.cluster import STEADY, Cluster
 from harness.e2b_calls import E2BSandbox, control
 from harness.metrics import MONITORING, dashboard_queries, scrape, selectors_in
 from harness.sandbox_fusion import Fusion
@@ -12,7 +12,7 @@ COMMANDS = "/v1/sandboxes/{id}/commands"
 
 @pytest.fixture(scope="module")
 def shared_cluster(cluster_images):
-    with Cluster(cluster_images) as cluster:
+    with Cluster(cluster_images, STEADY) as cluster:
         entry = cluster.prepare("a", {"log.requests": "all"})
         entry.settings["sandbox_fusion.listen"] = f"{entry.address[0]}:0"
         cluster.join(entry)

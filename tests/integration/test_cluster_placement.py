@@ -1,10 +1,12 @@
 """Where creates go, and how they queue."""
 
+import os
 import select
+import signal
 
 import pytest
 from harness import fncalls, wait_until
-from harness.cluster import Cluster, listed_nodes
+from harness.cluster import STEADY, Cluster, listed_nodes
 
 ROOM = 10
 
@@ -12,7 +14,7 @@ ROOM = 10
 @pytest.fixture(scope="module")
 def shared_cluster(cluster_images):
     """Small nodes, so that a sandbox weighs more than the machine's use of memory."""
-    with Cluster(cluster_images, {"admission.max_sandboxes": ROOM}) as cluster:
+    with Cluster(cluster_images, STEADY | {"admission.max_sandboxes": ROOM}) as cluster:
         cluster.start("abc")
         yield cluster
 
@@ -31,7 +33,11 @@ def wait_for_counts(node, **counts):
 def test_a_burst_at_one_node_is_spread(cluster):
     a = cluster.nodes[0]
     wait_for_counts(a, a=0, b=0, c=0)
-    sent = [a.send("POST", "/v1/sandboxes", {"image": "base"}) for _ in range(18)]
+    os.kill(a.pid, signal.SIGSTOP)  # So that they come at once, however slow this test is.
+    try:
+        sent = [a.send("POST", "/v1/sandboxes", {"image": "base"}) for _ in range(18)]
+    finally:
+        os.kill(a.pid, signal.SIGCONT)
     places = [a.receive(connection).expect(201).json()["node"] for connection in sent]
     counts = {name: places.count(name) for name in "abc"}
     assert min(counts.values()) >= 3, counts
@@ -90,7 +96,7 @@ def test_the_members_of_a_private_network_share_a_node(cluster):
 
 
 def test_a_refusal_is_retried_and_overflow_nodes_come_last(start_cluster):
-    cluster = start_cluster("a", {"admission.max_sandboxes": 5})
+    cluster = start_cluster("a", STEADY | {"admission.max_sandboxes": 5})
     cluster.add("cloud", {"cluster.overflow": True})
     first = cluster.nodes[0]
     places = [first.create(wait_s=30).created["node"] for _ in range(7)]
@@ -102,7 +108,7 @@ def test_a_refusal_is_retried_and_overflow_nodes_come_last(start_cluster):
 
 
 def test_a_full_cluster_queues_until_the_deadline_and_jobs_take_turns(start_cluster):
-    a, b = start_cluster("ab", {"admission.max_sandboxes": 1}).nodes
+    a, b = start_cluster("ab", STEADY | {"admission.max_sandboxes": 1}).nodes
     _, holder = a.create_here(), b.create_here().id
     for key in (None, "k"):
         answer = a.try_create(wait_s=0.3, key=key)

@@ -10,15 +10,6 @@ from harness import oci, wait_until
 MIB = 1 << 20
 
 
-@pytest.fixture
-def lone(start_server):
-    """A server, its only sandbox, and the host's pid of that sandbox's agent."""
-    server = start_server("container.warm_pool = 0")
-    sandbox = server.create()
-    [agent] = server.sandbox_processes()
-    return server, sandbox, agent
-
-
 def test_an_idle_sandbox_whose_agent_is_killed_is_lost_and_freed(lone):
     server, sandbox, agent = lone
     sandbox.output("echo hi", step="earlier")
@@ -118,8 +109,8 @@ for number in range(150):
         {keep}
         print(number, flush=True)
     except OSError:
-        pass
-    time.sleep(0.02)
+        break
+    time.sleep(0.02 if number < 30 else 0.1)  # Room for a server that is held up.
 """
     written_mb = len(sandbox.run(argv=["python3", "-c", program])["stdout"].split()) * 8
     assert 8 <= written_mb < 600
