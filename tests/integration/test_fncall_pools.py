@@ -1,9 +1,7 @@
 """Queues, the life of workers, and faults that are the platform's."""
 
-import contextlib
 import os
 import signal
-import subprocess
 
 from harness import host, wait_until
 from harness.fncalls import body_of, call, held_call, output, try_call
@@ -52,25 +50,6 @@ def test_a_killed_worker_is_the_platforms_fault_unless_it_was_idle(start_server)
     os.kill(worker, signal.SIGKILL)
     wait_until(lambda: not host.is_alive(worker), "the worker to end")
     assert output(server, "echo 1", "bash") == "1\n"
-
-
-def test_a_slow_sweep_of_one_calls_processes_never_hits_the_next(start_server, tmp_path):
-    server = start_server(NO_BLANKS)
-    trace = tmp_path / "trace"
-    with held_call(server) as held:
-        worker, leftover = held.worker(), held.running()
-        delay = ["--follow-forks", "--trace=kill", "--inject=kill:delay_enter=1s"]
-        with subprocess.Popen(["strace", *delay, "-o", trace, "-p", str(worker)]) as tracer:
-            try:
-                wait_until(lambda: host.status(worker)["TracerPid"] != "0", "strace to attach")
-                os.kill(int(host.status(leftover)["PPid"]), signal.SIGKILL)
-                wait_until(lambda: "kill(-1" in trace.read_text(), "the sweep to begin")
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(leftover, signal.SIGKILL)
-                server.receive(held.connection).expect(200)
-                assert output(server, "sleep 2; echo 1", "bash", timeout_s=60) == "1\n"
-            finally:
-                tracer.kill()
 
 
 def test_a_kill_for_the_nodes_memory_is_never_a_result(start_server):

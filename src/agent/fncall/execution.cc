@@ -93,7 +93,9 @@ class Execution {
     if (zygote_ == nullptr || call_.has_device) {
       socket_.reset();
     }
-    while (!status_ && !farewell_ && Clock::now() < deadline()) {
+    // It has timed out only if a look that began after its deadline finds it running.
+    for (Deadline looked = began; !status_ && !farewell_ && looked < deadline();) {
+      looked = Clock::now();
       DSEC_CHECK(wait(deadline()));
     }
     const Duration wall = Clock::now() - began;

@@ -184,7 +184,7 @@ void Background::advance(const Poller& poller) {
   if (WorkClock::now() >= awaited_until_) {
     awaited_until_ = kNever;
   }
-  if (WorkClock::now() >= deadline_ && !child_.exited()) {
+  if (poller.began() >= deadline_ && !child_.exited()) {
     deadline_ = kNever;
     timed_out_ = true;
     child_.kill();

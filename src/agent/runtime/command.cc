@@ -49,7 +49,7 @@ void Command::begin(Streams streams) {
   input_.add(streams_.in ? std::move(input) : std::string());
   oom_kills_before_ = workload_.oom_kills();
   began_ = WorkClock::now();
-  deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms + request_.most_stall_ms);
+  launched();
   if (!request_.shell.empty()) {
     for (const Peer& peer : peers_) {
       peer->send(protocol::Began{});
@@ -57,10 +57,15 @@ void Command::begin(Streams streams) {
   }
 }
 
+void Command::launched() {
+  launched_ = WorkClock::now();
+  deadline_ = launched_ + std::chrono::milliseconds(request_.timeout_ms + request_.most_stall_ms);
+}
+
 void Command::expire() {
   request_.most_stall_ms = 0;
   if (began_ && deadline_ != kNever) {
-    deadline_ = *began_ + std::chrono::milliseconds(request_.timeout_ms);
+    deadline_ = launched_ + std::chrono::milliseconds(request_.timeout_ms);
   }
 }
 

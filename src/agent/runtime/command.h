@@ -26,10 +26,12 @@ class Command {
   bool never_ran() const;
 
   void begin(Streams streams);
+  // Its timeout counts from here, since a launch can wait long for the kernel's locks.
+  void launched();
   void expire();
   void wait_on(Poller& poller);
   void pump(const Poller& poller);
-  bool overdue() const { return WorkClock::now() >= deadline_; }
+  bool overdue(Deadline at) const { return at >= deadline_; }
 
   // Takes the output written so far and stops the clock. Later output is dropped.
   void stop(Sink& sink);
@@ -50,6 +52,7 @@ class Command {
   Capture out_;
   Capture err_;
   std::optional<Deadline> began_;
+  Deadline launched_;
   Deadline deadline_ = kNever;
   Duration wall_{};
   uint64_t oom_kills_before_ = 0;

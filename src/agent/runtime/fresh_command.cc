@@ -15,7 +15,7 @@ class FreshCommand final : public Activity {
 
   void advance(const Poller& poller) override {
     command_->pump(poller);
-    if (!child_.exited() && command_->overdue()) {
+    if (!child_.exited() && command_->overdue(poller.began())) {
       child_.kill();
       command_->stop(sink_);
     }
@@ -24,9 +24,9 @@ class FreshCommand final : public Activity {
       return;
     }
     // If the agent was held up, the server has done the killing.
+    const bool is_late = command_->overdue(WorkClock::now());
     const bool timed_out =
-        *ending &&
-        (child_.killed() || (command_->overdue() && (*ending)->exit_code == kTimedOut.exit_code));
+        *ending && (child_.killed() || (is_late && (*ending)->exit_code == kTimedOut.exit_code));
     command_->stop(sink_);
     command_->finish(timed_out ? kTimedOut : *ending, child_.leaf().take_usage());
     workload_.give_back(std::move(child_.leaf()));
@@ -58,6 +58,7 @@ Result<std::unique_ptr<Activity>> start_fresh_command(std::shared_ptr<Command> c
   const Wiring wiring{in.reader.get(), out.writer.get(), (err.writer ? err : out).writer.get()};
   command->begin({std::move(in.writer), std::move(out.reader), std::move(err.reader)});
   DSEC_TRY(child, Child::start(workload, launch, wiring));
+  command->launched();
   return std::make_unique<FreshCommand>(std::move(command), std::move(child), workload, sink);
 }
 

@@ -11,9 +11,10 @@ void Poller::want(const Fd& fd, short events) {
 }
 
 void Poller::wait() {
+  began_ = WorkClock::now();
   int millis = -1;
   if (deadline_ != kNever && !WorkClock::is_held()) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - WorkClock::now());
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline_ - began_);
     millis = static_cast<int>(std::clamp<int64_t>(left.count(), 0, 3'600'000));
   }
   poll(wanted_.data(), wanted_.size(), millis);

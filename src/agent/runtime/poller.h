@@ -19,11 +19,15 @@ class Poller {
 
   // A hint only: the number may have been reused during this turn, so all I/O is non-blocking.
   bool ready(const Fd& fd) const;
+  // This turn has the news of all that happened before then. A timeout is judged by it, since the
+  // agent may be held up in mid-turn while a command ends in good time.
+  Deadline began() const { return began_; }
 
  private:
   std::vector<pollfd> wanted_;
   std::vector<bool> ready_;
   Deadline deadline_ = kNever;
+  Deadline began_;
 };
 
 // Something that the loop drives until it is done.

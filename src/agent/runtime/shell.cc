@@ -191,12 +191,12 @@ void Shell::advance(const Poller& poller) {
     if (phase_ == Phase::running) {
       queue_.front()->pump(poller);
     }
-    advance_command();
+    advance_command(poller.began());
   }
   start_next();
 }
 
-void Shell::advance_command() {
+void Shell::advance_command(Deadline now) {
   Child& child = process_->child;
   switch (phase_) {
     case Phase::idle:
@@ -210,7 +210,7 @@ void Shell::advance_command() {
         finish(Ending{protocol::Outcome::exited, *reported_});
       } else if (const auto ending = child.ending()) {
         finish(*ending);
-      } else if (queue_.front()->overdue()) {
+      } else if (queue_.front()->overdue(now)) {
         queue_.front()->stop(sink_);
         phase_ = Phase::seeking_children;
         phase_deadline_ = WorkClock::after(kSeekChildrenFor);
@@ -219,7 +219,7 @@ void Shell::advance_command() {
     case Phase::seeking_children:
       if (reported_ || child.leaf().processes().size() > 1) {
         abandon_command();
-      } else if (WorkClock::now() >= phase_deadline_) {
+      } else if (now >= phase_deadline_) {
         child.kill();
         phase_ = Phase::killing;
       }
@@ -227,7 +227,7 @@ void Shell::advance_command() {
     case Phase::abandoning:
       if (reported_ && clearance_->reached(*abandoned_leaf_)) {
         finish(kTimedOut);
-      } else if (!reported_ && (child.exited() || WorkClock::now() >= phase_deadline_)) {
+      } else if (!reported_ && (child.exited() || now >= phase_deadline_)) {
         child.kill();
         phase_ = Phase::killing;
       }
@@ -257,7 +257,7 @@ void Shell::abandon_command() {
   kill(pid, kAbandonSignal);
   kill(pid, SIGCONT);
   reported_.reset();
-  process_->outbox.add(process_->script.report_end(++serial_));
+  process_->outbox.add(process_->script.end(++serial_, queue_.front()->request().program));
   phase_ = Phase::abandoning;
   phase_deadline_ = WorkClock::after(kAbandonWithin);
 }

@@ -50,7 +50,7 @@ class Shell final : public Activity {
   Result<Fd> make_fifo(const char* name) const;
   Result<Leaf> move_to_new_leaf();
   void read_status();
-  void advance_command();
+  void advance_command(Deadline now);
   void abandon_command();
   void finish(const Result<Ending>& ending);
   void forget_process();

@@ -71,18 +71,18 @@ std::string ShellScript::run(uint64_t serial, const protocol::Program& program, 
     setup += cat(builtin("trap"), "return ", kAbandonSignal, "; __dsec_run() { ", body, "; }; ");
     body = "__dsec_run";
   }
-  std::string cleanup;
   if (!program.cwd.empty()) {
     setup += cat("__dsec_home=$PWD; ", builtin("cd"), quoted(program.cwd), shield, "; ");
-    cleanup = cat(builtin("cd"), "\"$__dsec_home\"", shield, "\n");
   }
   const std::string input = has_input ? cat("/proc/self/fd/", folder_fd(), "/in") : "/dev/null";
-  return cat(setup, "{ ", body, "; } <", input, "; ", report_end(serial), cleanup);
+  return cat(setup, "{ ", body, "; } <", input, "; ", end(serial, program));
 }
 
-std::string ShellScript::report_end(uint64_t serial) const {
+std::string ShellScript::end(uint64_t serial, const protocol::Program& program) const {
+  const std::string cleanup =
+      program.cwd.empty() ? "" : cat(builtin("cd"), "\"$__dsec_home\" && ", builtin(":"), "\n");
   return cat(builtin("echo"), "\"", serial, " __dsec_end $?\"", is_bash_ ? kResetParser : "", " >&",
-             status_fd(), "\n");
+             status_fd(), "\n", cleanup);
 }
 
 }  // namespace dsec::agent

@@ -24,8 +24,8 @@ class ShellScript {
   std::string run(uint64_t serial, const protocol::Program& program, bool has_input,
                   uint8_t last_status) const;
 
-  // Only reports an end. It also stops the abandoning.
-  std::string report_end(uint64_t serial) const;
+  // Only reports an end, and undoes `program.cwd`. It also stops the abandoning.
+  std::string end(uint64_t serial, const protocol::Program& program) const;
 
   std::string quoted(std::string_view text) const;
 

@@ -14,6 +14,19 @@
 #include "os/process.h"
 
 namespace dsec::agent {
+namespace {
+
+// Gives whether that changed it.
+bool set_write_limit(pid_t pid, bool blocked) {
+  rlimit limit{};
+  if (prlimit(pid, RLIMIT_FSIZE, nullptr, &limit) < 0) {
+    return false;
+  }
+  const rlim_t before = std::exchange(limit.rlim_cur, blocked ? 0 : limit.rlim_max);
+  return before != limit.rlim_cur && prlimit(pid, RLIMIT_FSIZE, &limit, nullptr) == 0;
+}
+
+}  // namespace
 
 Usage Leaf::take_usage() {
   const Usage total{counter_in(reread(cpu_stat_.get()), "usage_usec").value_or(0)};
@@ -116,15 +129,16 @@ uint64_t Workload::oom_kills() const {
   return counter_in(reread(surroundings_.oom_counter.get()), "oom_kill").value_or(0);
 }
 
+// A process that forks before its turn passes its old limit on, so the walk is repeated.
 void Workload::block_writes(bool blocked) {
+  constexpr int kMostWalks = 8;
   writes_blocked_ = blocked;
   const int work = surroundings_.work_cgroup.get();
-  for (const std::string& name : list_directory(work).value_or(std::vector<std::string>{})) {
-    for (const pid_t pid : processes_in(work, name)) {
-      rlimit limit{};
-      if (prlimit(pid, RLIMIT_FSIZE, nullptr, &limit) == 0) {
-        limit.rlim_cur = blocked ? 0 : limit.rlim_max;
-        prlimit(pid, RLIMIT_FSIZE, &limit, nullptr);
+  bool changed = true;
+  for (int walks = 0; walks < kMostWalks && std::exchange(changed, false); ++walks) {
+    for (const std::string& name : list_directory(work).value_or(std::vector<std::string>{})) {
+      for (const pid_t pid : processes_in(work, name)) {
+        changed = set_write_limit(pid, blocked) || changed;
       }
     }
   }
