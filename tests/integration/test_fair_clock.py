@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
-from harness import Server, wait_until
+from harness import Server, host, wait_until
+from harness.delays import delayed
 from harness.load import ENDLESS, spin
 
 SERVICE = """
@@ -27,6 +29,16 @@ def crowded_node(images, config=""):
         for _ in range(7):
             server.create(job="crowd").start(ENDLESS)
         yield server
+
+
+def assert_cut_off(sandbox, command, most_cpu_ms):
+    """A server that is held up at the deadline adds CPU time to one run. A leak adds it to all."""
+    for _ in range(3):
+        result = sandbox.run(command, timeout_s=0.8, clock="fair")
+        assert result["outcome"] == "timed_out"
+        if result["cpu_ms"] < most_cpu_ms:
+            break
+    assert result["cpu_ms"] < most_cpu_ms, result
 
 
 def test_a_crowd_fails_a_solution_by_the_wall_clock_alone(base_images):
@@ -63,6 +75,16 @@ def test_a_crowd_fails_a_solution_by_the_wall_clock_alone(base_images):
             assert endless["outcome"] == "timed_out" and 200 < endless["cpu_ms"] < 600, endless
 
 
+def test_a_stall_counts_though_the_load_holds_up_its_readings_too(base_images):
+    with crowded_node(base_images) as server:
+        sandbox = server.create()
+        sandbox.output(spin(0.05))
+        threads = Path(f"/proc/{server.pid}/task").iterdir()
+        [reader] = (int(it.name) for it in threads if host.read(it / "comm") == "dsec-meter\n")
+        with delayed(reader, "futex", "delay_exit=3s"):
+            assert sandbox.run(spin(0.15), timeout_s=0.4, clock="fair")["outcome"] == "exited"
+
+
 def test_too_long_a_stall_is_a_platform_fault(base_images):
     with crowded_node(base_images, "fair_clock.max_stall_ratio = 1") as server:
         verify = server.create().try_verify(ENDLESS, keep=[], timeout_s=1)
@@ -82,9 +104,7 @@ def test_too_long_a_stall_is_a_platform_fault(base_images):
     ids=["its limit", "its threads", "both", "its output"],
 )
 def test_a_stall_of_its_own_buys_a_command_no_cpu(server, cores, command):
-    result = server.create(cpu_cores_limit=cores).run(command, timeout_s=0.8, clock="fair")
-    assert result["outcome"] == "timed_out"
-    assert result["cpu_ms"] < cores * (800 * 1.25 + 200), result
+    assert_cut_off(server.create(cpu_cores_limit=cores), command, cores * (800 * 1.25 + 200))
 
 
 def test_threads_that_crowd_one_cpu_buy_no_time_from_a_neighbour(server):
@@ -92,8 +112,7 @@ def test_threads_that_crowd_one_cpu_buy_no_time_from_a_neighbour(server):
     cores = len(os.sched_getaffinity(0))
     server.create(cpu_cores_limit=cores).start(f"taskset -c {cpu} sh -c '{ENDLESS}'")
     threads = f"taskset -c {cpu} sh -c 'for i in 1 2 3 4; do {ENDLESS} & done; wait'"
-    result = server.create(cpu_cores_limit=cores).run(threads, timeout_s=0.8, clock="fair")
-    assert result["outcome"] == "timed_out" and result["cpu_ms"] < 1150, result
+    assert_cut_off(server.create(cpu_cores_limit=cores), threads, 1150)
 
 
 def test_a_pause_is_no_part_of_the_fair_time(server, sandbox):

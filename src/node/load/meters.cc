@@ -6,7 +6,6 @@ namespace dsec {
 namespace {
 
 constexpr Duration kMeterTick = 10ms;
-constexpr size_t kFewMeters = 8;
 
 // The older a command is, the less a late reading matters.
 bool is_due(const CommandMeter& meter, Deadline now) {
@@ -32,8 +31,8 @@ std::shared_ptr<CommandMeter> Meters::start(Metered subject) {
                                       });
   *place = meter;
   last_start_ = meter->began;
-  // Among many, its first reading could come late.
-  if (meter->subject.is_exact && (meters_.size() > kFewMeters || is_behind_)) {
+  // The load that stalls it would also delay its first reading.
+  if (meter->subject.is_exact) {
     meter->read_from = meter->subject.resources();
     meter->last = meter->read_from ? meter->read_from->read(false) : Reading();
     meter->last.runnable = 1;
@@ -124,7 +123,6 @@ Task<> Meters::keep_reading() {
     on_change();
     // However many there are, reading takes at most a quarter of a core.
     rest = std::clamp<Duration>(3 * (Clock::now() - now), kMeterTick, 500ms);
-    is_behind_ = rest > 2 * kMeterTick;
   }
   is_reading_ = false;
 }

@@ -35,7 +35,7 @@ class Meters {
  public:
   explicit Meters(LoadPolicy policy) : policy_(policy) {}
 
-  // It is read until it is dropped. A command that ends within a few milliseconds never is.
+  // It is read until it is dropped: at once if it is exact, and else after a few milliseconds.
   std::shared_ptr<CommandMeter> start(Metered subject);
   // On this thread, if it has been read before.
   void catch_up(CommandMeter& meter);
@@ -60,7 +60,6 @@ class Meters {
   std::map<std::string, uint64_t> jobs_;
   Deadline last_start_;
   bool is_reading_ = false;
-  bool is_behind_ = false;
   Workers readers_{"dsec-meter", 1};
 };
 
