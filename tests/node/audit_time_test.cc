@@ -22,6 +22,16 @@ TEST(AuditTime, AFilesTimeCountsOnlyWithinTheSpanOfItsLook) {
   EXPECT_EQ(moment_in(span, 9'000'000, kNow), 6'000'000);  // A guest's clock.
 }
 
+TEST(AuditTime, ASlowClockInAGuestBlamesNoStepThatWasLookedAtBefore) {
+  const Span span{.last_look_us = 1'000'000,
+                  .first_step_us = 5'000'000,
+                  .end_us = 6'000'000,
+                  .is_of_guest = true};
+  EXPECT_EQ(moment_in(span, 1'500'000, 7'000'000), 1'500'000);  // Too early for any lag.
+  EXPECT_EQ(moment_in(span, 3'000'000, 7'000'000), 5'000'000);
+  EXPECT_EQ(moment_in(span, 5'500'000, 7'000'000), 5'500'000);
+}
+
 TEST(AuditTime, LooksAreFreeAtFirstAndThenTakeATwentieth) {
   const Deadline now = Deadline() + 1h;
   LookAllowance allowance;

@@ -7,7 +7,7 @@
 namespace dsec {
 namespace {
 
-constexpr Duration kStepWaitsForLook = 250ms;
+constexpr Duration kStepWaitsForLook = 2s;
 constexpr Duration kReaderWaitsForLook = 60s;
 constexpr Duration kTeardownWaitsForLook = 10s;
 
@@ -126,8 +126,10 @@ Task<> Audits::prepare(SandboxPtr sandbox, trajectory::Kind kind) {
     co_return;
   }
   // Or this step could undo what the last one did before that was seen.
-  if (const auto looking = subject.watch->looking; looking && !subject.watch->is_slow) {
-    co_await looking->wait(after(kStepWaitsForLook));
+  const auto looking = subject.watch->looking;
+  for (const Deadline latest = after(kStepWaitsForLook);
+       looking && !looking->is_set() && !subject.watch->is_slow && Clock::now() < latest;) {
+    co_await looking->wait(after(50ms));
   }
   if (!subject.watch->baseline) {
     co_await looks_.load(subject);

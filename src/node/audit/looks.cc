@@ -40,10 +40,12 @@ struct Looks::Sight {
 
 int64_t moment_in(const Span& span, int64_t file_us, int64_t now_us) {
   constexpr int64_t kLagUs = 10'000;
+  constexpr int64_t kGuestLagUs = 3'000'000;
   if (file_us == 0 || file_us + kLagUs < span.last_look_us || file_us > now_us) {
     return span.end_us;
   }
-  const bool is_of_steps = span.first_step_us != 0 && file_us + kLagUs >= span.first_step_us;
+  const int64_t lag_us = span.is_of_guest ? kGuestLagUs : kLagUs;
+  const bool is_of_steps = span.first_step_us != 0 && file_us + lag_us >= span.first_step_us;
   return std::max(file_us, is_of_steps ? span.first_step_us : span.last_look_us);
 }
 
@@ -96,6 +98,7 @@ void Looks::start(const Subject& subject) {
   }
   watch.looking = std::make_shared<Event>();
   Span span = watch.span;
+  span.is_of_guest = subject.instance->machine() != nullptr;
   span.end_us = std::exchange(watch.dirty, false) && span.end_us != 0 ? span.end_us : unix_micros();
   watch.span = {.last_look_us = unix_micros(), .shares_network = watch.joined_verifiers > 0};
   spawn(look(subject, span));
@@ -209,7 +212,8 @@ Task<> Looks::look(Subject subject, Span span) {
   watch.is_slow = watch.is_slow || subject.instance->machine() != nullptr;
   auto sight = co_await gather(subject, !watch.is_slow);
   if (sight && sight->failure() && sight->failure()->code == Code::request_timeout &&
-      !std::exchange(watch.is_slow, true)) {
+      !watch.is_slow) {
+    watch.is_slow = sight->cpu > kQuickLook / 4;  // Or else the node has held it up.
     sight = co_await gather(subject, false);
   }
   if (!sight) {

@@ -37,6 +37,7 @@ struct Span {
   int64_t end_us = 0;
   Duration active{};
   bool shares_network = false;  // With a verifier, whose traffic is counted with its own.
+  bool is_of_guest = false;     // Whose clock is behind by however long it took to set.
 };
 
 // When something happened that a look has found. A file's time lags behind the clock, and a file
