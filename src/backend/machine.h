@@ -44,6 +44,8 @@ class Machine {
 
   // As Instance::freeze and thaw, with the guest's help.
   virtual Task<Result<>> freeze_work(bool frozen) = 0;
+  // As Instance::kill_work, but it waits for the guest to have done so.
+  virtual Task<Result<>> end_work(Duration patience) = 0;
   // While the work is frozen. What it gives blocks, and is for a worker thread.
   virtual Task<Result<image::OpenRoot>> open_changes(int scratch) = 0;
 

@@ -1,5 +1,6 @@
 #include "node/agents.h"
 
+#include "backend/machine.h"
 #include "base/log.h"
 
 namespace dsec {
@@ -62,8 +63,14 @@ Task<Result<wire::Frame>> Agents::receive(SandboxPtr sandbox, AgentLink& link, D
     co_return Failure(sandbox->gone(Executed::unknown));
   }
   log_warning("the agent of sandbox ", sandbox->record.id, " is stuck; killing its processes");
-  sandbox->instance->kill_work();
-  co_return co_await link.receive(after(expected + kAgentPatience));
+  deadline = after(expected + kAgentPatience);
+  if (const auto instance = sandbox->instance; instance->machine() == nullptr) {
+    instance->kill_work();
+  } else {
+    // Or the agent's answer could come first, and the kill would hit the next command.
+    co_await instance->machine()->end_work(kAgentPatience);
+  }
+  co_return co_await link.receive(std::max(deadline, after(1s)));
 }
 
 Task<Error> Agents::explain(SandboxPtr sandbox, Error error) {

@@ -303,8 +303,8 @@ Task<Result<>> Commands::check_cause(SandboxPtr sandbox, const protocol::Finishe
   if (killed && (last.memory >= began || !sandbox->instance->has_hit_memory_limit())) {
     co_return exhausted("memory");
   }
-  // It may have lost a service or a shell a moment before, and not yet been evicted for that.
-  if (failed && !killed && last.memory >= began - 2s &&
+  // It may have lost a service or a shell before, and have been too busy since to be evicted.
+  if (failed && !killed && last.memory != Deadline::min() &&
       !sandbox->instance->has_hit_memory_limit() &&
       sandbox->instance->resources()->footprint().oom_kills > sandbox->rest.oom_kills) {
     co_return exhausted("memory");

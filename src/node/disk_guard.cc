@@ -93,6 +93,7 @@ Task<> DiskGuard::measure(SandboxPtr sandbox) {
   now.node_growth = gauge_.growth();
   const uint64_t limit = limit_of(*sandbox);
   const auto look = [&] {
+    now.measured_at = Clock::now();
     now.cpu_us = instance->cpu_used_us();
     if (now.cpu_us == before.cpu_us) {
       return false;  // Nothing has run, so nothing has changed.
@@ -105,8 +106,11 @@ Task<> DiskGuard::measure(SandboxPtr sandbox) {
     co_return;
   }
 
-  if (now.bytes > limit) {
-    sandbox->disk.last_over = now.last_over = Clock::now();
+  now.last_over = sandbox->disk.last_over =
+      now.bytes > limit ? Clock::now() : sandbox->disk.last_over;
+  // It has been overtaken, and would punish a sandbox that has since made room.
+  if (sandbox->disk.measured_at > now.measured_at || sandbox->instance != instance) {
+    co_return;
   }
   const DiskAction action = judge_disk(now.bytes, limit, before, node_is_short());
   if (action == DiskAction::stop_sandbox) {

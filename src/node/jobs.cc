@@ -205,7 +205,8 @@ Task<> Jobs::enforce(std::string job) {
                 enforced.error().message);
     co_await sleep_for(1s);
   }
-  if (settings(job).expires_at != expired_at) {
+  // A release is no renewal: it leaves the job as it is.
+  if (settings(job).expires_at != expired_at && settings(job).lease.ttl_ms != 0) {
     co_await undo_lapse(job);
   }
 }

@@ -172,6 +172,7 @@ struct DiskUse {
   uint64_t killed_at_bytes = 0;
   bool blocked = false;
   Deadline last_over = Deadline::min();
+  Deadline measured_at;  // When that began.
 };
 
 // A background process, as the server knows it.

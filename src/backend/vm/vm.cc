@@ -310,6 +310,13 @@ void Vm::kill_work() const {
   }
 }
 
+Task<Result<>> Vm::end_work(Duration patience) {
+  const auto self = shared_from_this();
+  const std::string request = wire::encode(protocol::KillWork{});
+  DSEC_CO_CHECK(co_await call<protocol::Done>(protocol::Service::control, request, patience));
+  co_return ok();
+}
+
 Result<> Vm::freeze(Duration) const { return not_for_vms("be frozen from outside"); }
 Result<FrozenFiles> Vm::open_files() const { return not_for_vms("be read from outside"); }
 Result<Fd> Vm::listen_inside(uint16_t) const { return not_for_vms("be a rollout's worker"); }

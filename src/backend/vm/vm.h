@@ -87,6 +87,7 @@ class Vm final : public Instance, public Machine, public std::enable_shared_from
   Task<Result<>> resume(const InstanceSpec& spec) override { return start(spec); }
   Task<Result<uint64_t>> save(int folder) override;
   Task<Result<>> freeze_work(bool frozen) override;
+  Task<Result<>> end_work(Duration patience) override;
   Task<Result<image::OpenRoot>> open_changes(int scratch) override;
   Task<Result<Fd>> connect_network() override;
   Task<Result<Fd>> connect_port(uint16_t port, Deadline deadline) override;
