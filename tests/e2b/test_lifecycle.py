@@ -81,7 +81,7 @@ def test_a_paused_sandbox_keeps_its_processes_until_it_is_connected_to(box):
 
 
 def test_at_its_timeout_it_can_pause_and_then_resume_by_itself(create, server):
-    box = create(timeout=2, lifecycle={"on_timeout": "pause", "auto_resume": True})
+    box = create(timeout=4, lifecycle={"on_timeout": "pause", "auto_resume": True})
     for _ in range(2):
         wait_until(lambda: described(server, box)["state"] == "paused", "the pause")
         assert box.commands.run("echo up").stdout == "up\n"

@@ -51,6 +51,12 @@ def cgroup_mounts() -> list[Path]:
     return [Path(fields[1]) for fields in mounts if fields[2] in ("cgroup", "cgroup2")]
 
 
+def is_frozen(pid: int) -> bool:
+    """Whether the kernel has finished freezing its cgroup."""
+    cgroup = read(f"/proc/{pid}/cgroup").rpartition("0::/")[2].strip()
+    return any("frozen 1" in read(mount / cgroup / "cgroup.events") for mount in cgroup_mounts())
+
+
 def cgroups_named(name: str) -> list[Path]:
     """A server's top cgroup in every hierarchy."""
     found = []

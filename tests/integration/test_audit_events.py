@@ -99,6 +99,7 @@ def test_a_connection_with_no_network_is_found(sandbox):
 
 def test_a_scan_is_found_and_a_wait_for_a_server_is_not(sandbox):
     sandbox.output(WAIT_FOR_SERVER, step="wait")
+    assert sandbox.findings() == []
     sandbox.output(argv=["python3", "-c", SCAN], step="scan")
     [finding] = sandbox.audit()["findings"]
     assert (finding["kind"], finding["step"], finding["count"]) == ("port_scan", "scan", 1024)

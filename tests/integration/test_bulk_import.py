@@ -115,7 +115,7 @@ def test_a_rate_limit_is_waited_out_while_other_sources_go_on(server, gate, tmp_
     with importing(server, tmp_path, text, "--jobs", "2") as process:
         log = tmp_path / "log"
         wait_until(lambda: "trying again in 2 s" in log.read_text(), "a second pause")
-        assert names(server) == {"local"}
+        wait_until(lambda: names(server) == {"local"}, "the local source alone")
         gate.check = lambda repository: None
         assert process.wait(60) == 0
     assert names(server) == {"a", "b", "c", "local"}

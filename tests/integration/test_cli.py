@@ -286,10 +286,10 @@ class TestCopy:
 
 class TestSandboxes:
     def test_create_sets_its_fields_and_a_key_finds_it_again(self, server):
-        flags = "-m 64 --cpus 0.5 --disk 99 --pids 50 --ttl 77 --qos batch --job j --key k -l a=b"
+        flags = "-m 64 --cpus 0.5 --disk 99 --pids 50 --ttl 77 --qos batch --job c --key k -l a=b"
         printed = output(server, "create", "base", *flags.split())
         assert output(server, "create", "base", *flags.split()) == printed
-        [listed] = json.loads(output(server, "ps", "--json", "--job", "j", "-l", "a=b"))
+        [listed] = json.loads(output(server, "ps", "--json", "--job", "c", "-l", "a=b"))
         expected = {"id": printed.strip(), "memory_limit_mb": 64, "cpu_cores_limit": 0.5}
         expected |= {"disk_limit_mb": 99, "pids_limit": 50, "ttl_running_stop": 77, "qos": "batch"}
         assert {name: listed[name] for name in expected} == expected

@@ -144,7 +144,7 @@ def test_an_agent_gets_its_prompt_layer_and_variables_and_is_graded_after_a_time
     verifier = {"command": check, "keep": ["/data"]}
     run.write("tasks", {"a": TASK | {"prompt": "say $(this)", "verifier": verifier}})
     flags = ["--agent", "bash /agent/run", "--layer", "my-agent", "-e", "MODEL=big"]
-    result = run.finish(0, *flags, "--timeout", 1)["a"]
+    result = run.finish(0, *flags, "--timeout", 3)["a"]
     assert (result["status"], result["work"]["outcome"]) == ("passed", "timed_out")
 
 

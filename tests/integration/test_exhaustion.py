@@ -35,13 +35,13 @@ def test_a_sandbox_that_keeps_getting_round_its_disk_limit_is_stopped(start_serv
     sandbox = start_server().create(disk_limit_mb=16)
     program = """
 import os, resource, time, uuid
-for _ in range(150):
+for number in range(150):
     resource.setrlimit(resource.RLIMIT_FSIZE, (16 << 20, 16 << 20))
     try:
         os.posix_fallocate(os.open(f"/tmp/{uuid.uuid4()}", os.O_CREAT | os.O_RDWR), 0, 8 << 20)
     except OSError:
         pass
-    time.sleep(0.01)
+    time.sleep(0.01 if number < 60 else 0.1)  # So that it outlasts a server that is held up.
 """
     assert sandbox.run(argv=["python3", "-c", program])["exit_code"] == 137
     for _ in range(20):

@@ -1,10 +1,11 @@
 """Whole jobs: pausing and resuming them, and their leases."""
 
 import contextlib
+import functools
 import random
 
 import pytest
-from harness import wait_until
+from harness import host, wait_until
 from harness.pauses import MIB, changes, is_answered, let_time_pass, stop_reason
 from harness.ticker import Ticker
 
@@ -57,6 +58,9 @@ def test_after_a_crash_in_a_jobs_pause_or_resume_every_state_is_true(start_serve
                 pass
             server.restart()
 
+        for member, ticker in tickers.items():
+            if member.state() == "paused":  # A new server does not wait for its freezes.
+                wait_until(functools.partial(host.is_frozen, ticker.pid), "the freeze")
         before = {member: ticker.ticks for member, ticker in tickers.items()}
         twin.wait(10)
         for member, ticker in tickers.items():
@@ -78,9 +82,9 @@ def test_a_lease_that_lapses_pauses_the_job_and_its_renewal_resumes_just_that(se
     held = lease(server, "leased", ttl_s=0.1)["lease"]
     assert (held["ttl_s"], held["remove_after_s"], held["lapsed"]) == (0.1, 86_400, False)
 
-    member.wait_for_state("paused")
-    assert ticker.stands_still_beside(twin)
     wait_until(lambda: server.job("leased")["lease"]["lapsed"], "the lapse to be stored")
+    assert member.state() == "paused"
+    assert ticker.stands_still_beside(twin)
 
     renewed = lease(server, "leased", ttl_s=600)["lease"]
     assert not renewed["lapsed"] and renewed["expires_at"] > held["expires_at"]

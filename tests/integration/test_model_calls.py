@@ -135,7 +135,7 @@ def test_a_program_that_fails_after_a_pause_and_leaves_no_result_is_not_to_blame
     job.submit_python("ask('x'); finish('lost'); exit(1)", "decided")
     for key in ("silent", "decided"):
         job.wait_until_paused(key)
-    time.sleep(1.1)  # A shorter pause does not count.
+    time.sleep(3)  # A pause counts from 1 s, and shows a moment before it begins.
     job.serve(model)
     error = job.reach("finished", "silent")["error"]
     assert error["fault"] == "platform" and "after a pause" in error["message"]

@@ -28,16 +28,17 @@ def test_the_connection_rate_holds_connections_back_and_fails_none(node):
 
 
 def test_a_scan_and_a_flood_are_tied_to_their_steps(node):
-    sandbox = node.create(network_rules={"a.example.test:80": True})
+    sandbox = node.create(network_rules={"a.example.test:80": True}, network_connections_per_s=40)
     scan = "for port in range(81, 120): socket.socket().connect_ex(('a.example.test', port))"
     sandbox.output(argv=["python3", "-c", "import socket\n" + scan], step="scan")
     flood = """
         import socket
-        for _ in range(1500):
+        for number in range(1500):
             with socket.socket() as peer:
                 peer.setblocking(False)
                 peer.connect_ex(address)
-                __import__("time").sleep(0.0002)
+            if number % 100 == 0:
+                socket.gethostbyname("a.example.test")  # Waits until the gateway has caught up.
     """
     code = f"address = ('{sandbox.output('getent hosts a.example.test').split()[0]}', 80)"
     sandbox.output(argv=["python3", "-c", code + textwrap.dedent(flood)], step="flood")
@@ -101,10 +102,14 @@ def test_a_download_outlives_the_server(start_node, internet):
 def test_when_the_gateway_dies_traffic_stops_and_the_platform_takes_the_blame(start_node, internet):
     server = start_node()
     sandbox, closed = server.create(network_rules=RULES), server.create()
-    download = sandbox.begin("curl -sm 2 https://a.example.test/held; true", step="download")
+    gated = "curl -s https://a.example.test/held & until [ -e /tmp/go ]; do sleep 0.01; done"
+    download = sandbox.begin(f"{gated}; kill $!; true", step="download")
     unharmed = closed.begin("sleep 1")
     wait_until(lambda: internet.paths("/held"), "the download to begin")
-    os.kill(server.gateway(), signal.SIGKILL)
+    gateway = server.gateway()
+    os.kill(gateway, signal.SIGKILL)
+    wait_until(lambda: not host.is_alive(gateway), "the gateway to end")
+    sandbox.write("/tmp/go", b"")
     error = server.receive(download).error(503, "network_unavailable", "gateway", "platform")
     assert (error["executed"], error["retryable"]) == ("yes", False)
     assert server.receive(unharmed).json()["exit_code"] == 0

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 from harness import wait_until
 from harness.probes import UNKNOWN_NAME, fetch
@@ -16,10 +17,16 @@ def credentials(internet):
     return [request["headers"].get("authorization") for request in internet.requests]
 
 
+def holds_token(path):
+    try:
+        return path.is_file() and path.stat().st_size < 50e6 and TOKEN.encode() in path.read_bytes()
+    except FileNotFoundError:  # A sandbox is being torn down.
+        return False
+
+
 def files_with_token(server):
-    files = (path for path in server.folder.rglob("*") if path.is_file())
-    small = (path for path in files if path.stat().st_size < 50e6)
-    return [path for path in small if TOKEN.encode() in path.read_bytes()]
+    files = (Path(folder, name) for folder, _, names in os.walk(server.folder) for name in names)
+    return list(filter(holds_token, files))
 
 
 def test_a_secret_goes_to_its_host_alone_and_only_over_tls(node, internet):

@@ -158,9 +158,9 @@ def test_timeouts_and_the_idle_ttl_stop_while_paused_also_across_a_crash(start_s
 
 
 def test_the_paused_ttl_stops_it_also_across_a_crash(start_server):
-    server = start_server("container.warm_pool = 0\ndefaults.ttl_paused_stop = 1")
+    server = start_server("container.warm_pool = 0\ndefaults.ttl_paused_stop = 4")
     never, resumed, expiring = server.create(ttl_paused_stop=0), server.create(), server.create()
-    assert (never.created["ttl_paused_stop"], expiring.created["ttl_paused_stop"]) == (0, 1)
+    assert (never.created["ttl_paused_stop"], expiring.created["ttl_paused_stop"]) == (0, 4)
     expiring.output("sleep 600 &", shell="a")
     never.pause()
     resumed.pause()

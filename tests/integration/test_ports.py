@@ -127,7 +127,12 @@ def test_connections_are_bounded_and_idle_ones_cut(start_server):
         dial_when_free(first, ECHO_PORT).close()
         second.write("/tmp/answer", b"")
         route = f"{second.route}/ports/{SCRIPT_PORT}/http/"
-        server.request("GET", route, headers={"X-Hold": "1"}).error(409, "port_failed", "idle_s")
+
+        def held_when_free():
+            answer = server.request("GET", route, headers={"X-Hold": "1"})
+            return answer if answer.status != 503 else None
+
+        wait_until(held_when_free, "a place").error(409, "port_failed", "idle_s")
         assert idle.recv(1) == b""
 
 

@@ -32,7 +32,7 @@ def test_a_held_command_has_not_run_and_a_request_is_never_held(start_server):
     server = start_server(capacity(500) + "memory.hold_s = 0.3")
     large, other = server.create(), server.create()
     promised = server.create(memory_limit_mb=64, memory_request_mb=64)
-    running = large.begin(hold(300))
+    running = large.begin(hold(300), clock="fair")  # That one is metered from its very start.
     large.wait_for("test -e /tmp/held")
     refused = other.try_run("echo ran >>/tmp/log", step="s").error(
         503, "no_capacity", "running", "platform"
@@ -40,7 +40,7 @@ def test_a_held_command_has_not_run_and_a_request_is_never_held(start_server):
     assert refused["retryable"]
     assert promised.output("echo mine") == "mine\n"
     large.delete()
-    running.close()
+    server.receive(running).error(410, "sandbox_stopped")
     other.output("echo ran >>/tmp/log", step="s")
     assert other.read("/tmp/log") == b"ran\n"
 

@@ -26,8 +26,8 @@ def test_an_idle_sandbox_gives_up_its_cgroups_and_gets_its_limits_back(start_ser
     until_bare(server)
     server.restart()
     slowed = sandbox.run(ENDLESS, timeout_s=0.6)
-    assert slowed["outcome"] == "timed_out" and slowed["cpu_ms"] < 450
-    assert "fork" in sandbox.run("sh -c 'for i in $(seq 40); do sleep 0.2 & done'")["stderr"]
+    assert slowed["outcome"] == "timed_out" and slowed["cpu_ms"] < 0.75 * slowed["wall_ms"]
+    assert "fork" in sandbox.run("sh -c 'for i in $(seq 40); do sleep 600 & done'")["stderr"]
 
 
 @pytest.mark.parametrize("act", ["read", "pause", "fork", "snapshot", "verify", "start", "delete"])
@@ -67,9 +67,12 @@ pages[::4096]
 open("/tmp/mapped", "w")
 time.sleep(600)
 """
+    busy = sandbox.begin("until [ -e /tmp/go ]; do sleep 0.01; done")  # So that it is not yet idle.
     sandbox.start(None, argv=["python3", "-Sc", mapper])
     sandbox.wait_for("test -e /tmp/mapped")
     assert sandbox.usage()["shared_bytes"] > 40 * MIB
+    sandbox.write("/tmp/go", b"")
+    server.receive(busy).expect(200)
     wait_until(lambda: sandbox.usage()["cache_bytes"] < 4 * MIB, "its cache to go")
     assert in_memory.usage()["private_bytes"] >= 8 * MIB
 

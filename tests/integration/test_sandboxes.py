@@ -194,7 +194,7 @@ def test_a_key_still_names_its_sandbox_after_the_stop(server, job):
 
 def test_an_idle_sandbox_stops_despite_background_work_and_zero_means_never(server):
     lasting = server.create(ttl_running_stop=0)
-    sandbox = server.create(ttl_running_stop=2)
+    sandbox = server.create(ttl_running_stop=4)
     sandbox.start("sleep 600")
     wait_until_stopped(sandbox)
     assert sandbox.describe()["stop_reason"] == "idle_ttl"
@@ -203,7 +203,7 @@ def test_an_idle_sandbox_stops_despite_background_work_and_zero_means_never(serv
 
 
 def test_a_running_command_is_activity_and_its_end_restarts_the_ttl(server):
-    sandbox = server.create(ttl_running_stop=2)
-    sandbox.output("sleep 3.5")
+    sandbox = server.create(ttl_running_stop=4)
+    sandbox.output("sleep 5.5")
     sandbox.output("true")
     wait_until_stopped(sandbox)

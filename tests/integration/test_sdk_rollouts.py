@@ -7,8 +7,10 @@ import math
 import os
 import pickle
 import random
+import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 from harness import wait_until
@@ -218,12 +220,16 @@ def test_a_plain_sandbox_forks_rolls_back_and_tells_its_history(client, job):
 
 def test_a_call_whose_patience_ends_in_a_pause_waits_and_wakes_nothing(client, job, monkeypatch):
     box = client.run_container(DSecContainerRunArgs("base", job=job))
-    looks = []
+    looks, paused = [], threading.Event()
     real_call = transport.Transport.call
 
     async def call(self, request, retry=None):
-        if request.work_s == 30 + 600:  # The SDK's patience with that command, and no other call.
-            request.work_s = 0.5 - transport.GRACE_S
+        # The SDK's patience with that command, and no other call. It ends once, in the pause.
+        if request.work_s == 30 + 600 and not paused.is_set():
+            try:
+                await real_call(self, replace(request, work_s=2 - transport.GRACE_S), retry)
+            finally:
+                await asyncio.to_thread(paused.wait, 60)
         answer = await real_call(self, request, retry)
         if request.method == "GET" and request.path.endswith(box.id):
             looks.append(answer["state"])
@@ -235,6 +241,7 @@ def test_a_call_whose_patience_ends_in_a_pause_waits_and_wakes_nothing(client, j
         result = threads.submit(box.run_shell, command, timeout_s=30)
         box.run_shell("until [ -e /began ]; do sleep 0.01; done")
         assert client.pause_job(job).changed == 1
+        paused.set()
         wait_until(lambda: looks.count("paused") > 2, "the call to find the sandbox paused")
         assert client.resume_job(job).changed == 1
         box.write_file("/go", "")
@@ -248,8 +255,8 @@ def test_a_lease_keeps_a_job_running_and_its_lapse_pauses_it(client, job):
     assert client.get_job(job).lease is None
     with pytest.raises(Preempted), client.lease(job, ttl_s=0.2, remove_after_s=0):
         raise Preempted
-    wait_until(lambda: client.get_job(job).paused == 1, "the lapse")
-    assert client.get_job(job).lease.lapsed
+    wait_until(lambda: client.get_job(job).lease.lapsed, "the lapse")
+    assert client.get_job(job).paused == 1
     with client.lease(job, ttl_s=30):
         assert box.run_shell("true").ok
 

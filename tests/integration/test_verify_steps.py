@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness import Client, wait_until
@@ -23,7 +24,7 @@ def begin(sandbox, command, **fields):
 
 
 def wait_for_process(server, command_line):
-    wait_until(lambda: server.sandbox_process(command_line), f"{command_line} to start")
+    return wait_until(lambda: server.sandbox_process(command_line), f"{command_line} to start")
 
 
 def test_a_step_is_answered_once_and_logged(agent):
@@ -116,9 +117,11 @@ def test_a_service_is_reached_only_by_joining_its_network(agent):
 
 
 def test_tests_that_fail_because_the_service_was_paused_give_no_result(agent):
-    call = begin(agent, "sleep 1.5; exit 1", join_network=True)
-    wait_for_process(agent.client, "sleep 1.5")
+    call = begin(agent, "sleep 1006; exit 1", join_network=True)
+    sleep = wait_for_process(agent.client, "sleep 1006")
     agent.pause()
+    time.sleep(1.1)  # A shorter pause does not count.
+    os.kill(sleep, signal.SIGKILL)
     Client.receive(call).error(409, "step_interrupted", "paused", fault="platform")
 
 

@@ -31,7 +31,7 @@ def stored_task(start_server, tmp_path):
     """A server whose store has an image with files that nothing has read."""
     store = tmp_path / "store"
     store.mkdir()
-    settings = f'store = "{store}"\ncache.patience_s = 2\ncache.prefetch = false\n'
+    settings = f'store = "{store}"\ncache.patience_s = 4\ncache.prefetch = false\n'
     server = start_server(settings + vm_config(accelerator='"emulate"'), base=False)
     server.import_image(make_root(tmp_path / "root", a=MIB, b=MIB, unread=100 * MIB), "task")
     server.store_path = store

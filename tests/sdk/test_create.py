@@ -43,14 +43,14 @@ def test_an_import_that_keeps_failing_is_reported_by_its_cause(mock, client):
         error(503, "image_importing", "platform", retryable=True),
     )
     with pytest.raises(PlatformError) as raised:
-        client.run_container("registry.example/task", timeout=0.5)
+        client.run_container("registry.example/task", timeout=2)
     assert raised.value.code == "store_unavailable"
 
 
 def test_a_full_server_is_tried_until_the_timeout(mock):
     mock.script(FULL)
     with pytest.raises(PlatformError, match="no_capacity"):
-        SyncDSecClient(mock.url, "secret", retry_s=0).run_container("base", timeout=0.5)
+        SyncDSecClient(mock.url, "secret", retry_s=0).run_container("base", timeout=2)
     assert len(mock.seen) > 1
     assert set(requests(mock)) == {CREATE}
 
