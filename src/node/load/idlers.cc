@@ -31,6 +31,10 @@ bool Idlers::is_due(const Sandbox& sandbox, Pressure pressure, Deadline now) con
   return is_long && (sandbox.rest.looked_at < sandbox.last_active || now >= sandbox.rest.next_look);
 }
 
+bool Idlers::should_give_way(Deadline since) const {
+  return meters_.last_start() > since - 1s && pressure_of(backend_.memory()) == Pressure::none;
+}
+
 Task<> Idlers::watch() {
   while (true) {
     co_await sleep_for(500ms);
@@ -48,7 +52,13 @@ Task<> Idlers::watch() {
       if (is_due(*due[index], present, Clock::now())) {
         auto taking =
             due[index]->machine() != nullptr ? page_out(due[index]) : doze(due[index], present);
+        const Deadline began = Clock::now();
         co_await std::move(taking);
+        // A reclaim goes over every superblock's shrinker. Among thousands of sandboxes, that would
+        // take half of a small node from its commands.
+        if (should_give_way(began)) {
+          co_await sleep_for(std::min<Duration>(9 * (Clock::now() - began), 250ms));
+        }
       }
     };
     co_await in_lanes(due.size(), lanes_, visit);
@@ -72,8 +82,7 @@ Task<> Idlers::shed_in_turn() {
     }
     const Deadline began = Clock::now();
     co_await shed(sandbox);
-    const bool can_wait =
-        meters_.last_start() > began - 1s && pressure_of(backend_.memory()) == Pressure::none;
+    const bool can_wait = should_give_way(began);
     const Duration cost = kCostForEachLive * std::ssize(pauses_.sandboxes().live());
     co_await sleep_for(std::max<Duration>(began + cost * (can_wait ? 10 : 1) - Clock::now(), 0ms));
   }

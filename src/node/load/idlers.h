@@ -15,6 +15,8 @@ class Idlers {
 
  private:
   bool is_due(const Sandbox& sandbox, Pressure pressure, Deadline now) const;
+  // Commands are starting, and no memory is wanted.
+  bool should_give_way(Deadline since) const;
   Task<> doze(SandboxPtr sandbox, Pressure pressure);
   Task<> shed_in_turn();
   Task<> shed(SandboxPtr sandbox);
