@@ -155,7 +155,7 @@ void add_cluster_keys(Keys& keys, Config& config) {
       {"cluster.overflow", flag(cluster.overflow)},
       {"cluster.lease_s", number<int64_t>(cluster.lease_s, {2, 600})},
       {"cluster.lost_after_s", number<double>(cluster.lost_after_s, {0, 86400})},
-      {"cluster.report_wait_s", number<double>(cluster.report_wait_s, {0.001, 10})},
+      {"cluster.report_wait_s", number<double>(cluster.report_wait_s, {0.001, 2})},
       {"cluster.checkpoint_s", number<double>(cluster.checkpoint_s, {0, 86400})},
       {"cluster.etcd_ca_file", path(cluster.etcd_tls.ca_file)},
       {"cluster.etcd_cert_file", path(cluster.etcd_tls.cert_file)},

@@ -161,6 +161,7 @@ void Placer::weigh(Known& node, bool is_favourite, Choice& choice) {
   const Duration fresh_for = has_room && is_leased ? choice.fresh_for : 100ms;
   if (std::max(node.reported_at, node.asked_at) < choice.now - fresh_for &&
       stale_.size() < kMostStale) {
+    node.unanswered_since = node.reported_at < node.asked_at ? node.unanswered_since : choice.now;
     node.asked_at = choice.now;
     stale_.push_back(node.member->id);
   }
@@ -188,7 +189,7 @@ void Placer::weigh(Known& node, bool is_favourite, Choice& choice) {
   const double blur = static_cast<double>(random_() % 1024) / 1024;
   cost += one * kCrowdWeight * choice.crowd * (node.recent_at(choice.now) + blur);
   const bool is_silent =
-      node.reported_at < node.asked_at && node.asked_at <= choice.now - report_patience_;
+      node.reported_at < node.asked_at && node.unanswered_since <= choice.now - report_patience_;
   cost += is_silent || (choice.needs_lease && !is_leased) ? kSilenceCost : 0;
   choice.least_use = std::min(choice.least_use, use);
   if (choice.best == nullptr || cost < choice.cost) {

@@ -92,6 +92,7 @@ class Placer {
     NodeLoad load;
     Deadline reported_at = Deadline::min();
     Deadline asked_at = Deadline::min();
+    Deadline unanswered_since = Deadline::min();  // The first request after its last report.
     Deadline shunned_until = Deadline::min();
     uint64_t in_flight = 0;
     uint64_t in_flight_bytes = 0;

@@ -107,6 +107,14 @@ TEST(Placer, ANodeThatGivesNoReportIsTheLastChoice) {
   EXPECT_EQ(placer.choose({}, kNow + placer.report_patience()), 1);
 }
 
+TEST(Placer, AskingAgainDoesNotExcuseASilence) {
+  Placer placer(1, 1s);
+  placer.set_roster(std::make_shared<Roster>(members(2), 1));
+  placer.choose({}, kNow);
+  placer.report(1, {.sandboxes = 90}, kNow + 1s);
+  EXPECT_EQ(placer.choose({}, kNow + 1s), 1);
+}
+
 RC_GTEST_PROP(Placer, ItFindsTheOneNodeThatFits, ()) {
   std::vector<Member> all = members(*rc::gen::inRange<NodeId>(1, 200));
   const auto fit = *rc::gen::inRange<NodeId>(0, all.size());

@@ -34,7 +34,7 @@ DEFAULTS = {"cluster.lease_s": 2, "cluster.lost_after_s": 2, "container.warm_poo
 # For tests in which a restart must not lose the node, however slow the machine.
 PATIENT = {"cluster.lost_after_s": 120}
 # For those in which no node should seem absent or slow.
-STEADY = PATIENT | {"cluster.lease_s": 8, "cluster.report_wait_s": 5}
+STEADY = PATIENT | {"cluster.lease_s": 8, "cluster.report_wait_s": 2}
 
 
 class Node(Server):
