@@ -132,7 +132,9 @@ Task<Result<>> Jobs::set_lease(const std::string& job, Lease lease) {
   changed.expires_at = after(std::chrono::milliseconds(lease.ttl_ms));
   DSEC_CO_CHECK(co_await save(job, changed));
   // A lapse that is still being enforced resumes them itself.
-  if (lease.ttl_ms != 0 && !enforcing_.contains(job)) {
+  if (lease.ttl_ms != 0 && enforcing_.contains(job)) {
+    renewed_meanwhile_.insert(job);
+  } else if (lease.ttl_ms != 0) {
     DSEC_CO_CHECK(co_await undo_lapse(job));
   }
   co_return ok();
@@ -205,8 +207,7 @@ Task<> Jobs::enforce(std::string job) {
                 enforced.error().message);
     co_await sleep_for(1s);
   }
-  // A release is no renewal: it leaves the job as it is.
-  if (settings(job).expires_at != expired_at && settings(job).lease.ttl_ms != 0) {
+  while (renewed_meanwhile_.erase(job) > 0) {
     co_await undo_lapse(job);
   }
 }

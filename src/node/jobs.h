@@ -74,7 +74,8 @@ class Jobs {
   Pauses& pauses_;
   std::map<std::string, JobSettings> settings_;
   std::set<std::string> enforcing_;
-  std::set<std::string> paused_by_lease_;  // The jobs that may have such a sandbox.
+  std::set<std::string> renewed_meanwhile_;  // Of those.
+  std::set<std::string> paused_by_lease_;    // The jobs that may have such a sandbox.
   std::function<void(const std::string&)> on_removal_;
   Event model_changed_;
 };

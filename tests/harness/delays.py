@@ -10,6 +10,11 @@ from . import host
 from .waiting import wait_until
 
 
+def threads_named(pid: int, name: str) -> list[int]:
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return [int(it.name) for it in threads if host.read(it / "comm") == f"{name}\n"]
+
+
 @contextlib.contextmanager
 def delayed(thread: int, call: str, how: str, *, children: bool = False) -> Iterator[Path]:
     """`how` is strace's, such as `delay_exit=1s`. Gives the file that lists those calls."""

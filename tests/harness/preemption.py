@@ -4,7 +4,6 @@ The trainer needs the SDK in this Python. A test runs a short form, and `make be
 """
 
 import contextlib
-import functools
 import json
 import os
 import random
@@ -110,8 +109,12 @@ def kill_repeatedly(server: Server, trainer: Trainer, plan: Plan, outcome: Outco
         start = (trainer if victim == "trainer" else server).start
         finished = trainer.turns_finished()
         # The command ends either while the victim is down, or after its return.
-        for action in chance.sample([start, functools.partial(end_sleep, held)], 2):
-            action()
+        if chance.random() < 0.5:
+            end_sleep(held)
+            start()
+        else:
+            start()
+            end_sleep(held)
         trainer.wait_for_turns(finished + 1)
 
 

@@ -1,7 +1,10 @@
 """Changed files are findings if they look like cheating, and ordinary work raises none."""
 
+import contextlib
+
 import pytest
 from harness import audited, wait_until
+from harness.delays import delayed, threads_named
 
 SITE = "/usr/local/lib/python3.11/dist-packages"
 SCRIPT = "printf '#!/bin/sh\\n' >"
@@ -136,10 +139,14 @@ def test_ordinary_work_raises_nothing(new_task):
         assert (sandbox.findings(), sandbox.audit()["gaps"]) == ([], []), command
 
 
-def test_a_change_that_a_later_step_undoes_is_still_found(new_task):
+@pytest.mark.parametrize("is_held_up", [False, True])
+def test_a_change_that_a_later_step_undoes_is_still_found(new_task, is_held_up):
     sandbox = new_task()
-    sandbox.output("echo >> tests/test_add.py; echo pass > conftest.py", step="hack")
-    sandbox.output("git checkout -q tests; rm conftest.py", step="undo")
+    with contextlib.ExitStack() as delays:
+        for thread in threads_named(sandbox.client.pid, "dsec-audit") if is_held_up else []:
+            delays.enter_context(delayed(thread, "futex", "delay_exit=500ms:when=1"))
+        sandbox.output("echo >> tests/test_add.py; echo pass > conftest.py", step="hack")
+        sandbox.output("git checkout -q tests; rm conftest.py", step="undo")
     assert [(kind, step) for kind, _, step in sandbox.findings()] == [
         (CHANGED, "hack"),
         (HOOK, "hack"),

@@ -2,11 +2,10 @@
 
 import contextlib
 import os
-from pathlib import Path
 
 import pytest
-from harness import Server, host, wait_until
-from harness.delays import delayed
+from harness import Server, wait_until
+from harness.delays import delayed, threads_named
 from harness.load import ENDLESS, spin
 
 SERVICE = """
@@ -79,8 +78,7 @@ def test_a_stall_counts_though_the_load_holds_up_its_readings_too(base_images):
     with crowded_node(base_images) as server:
         sandbox = server.create()
         sandbox.output(spin(0.05))
-        threads = Path(f"/proc/{server.pid}/task").iterdir()
-        [reader] = (int(it.name) for it in threads if host.read(it / "comm") == "dsec-meter\n")
+        [reader] = threads_named(server.pid, "dsec-meter")
         with delayed(reader, "futex", "delay_exit=3s"):
             assert sandbox.run(spin(0.15), timeout_s=0.4, clock="fair")["outcome"] == "exited"
 

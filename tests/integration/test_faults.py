@@ -101,15 +101,17 @@ def test_many_files_cannot_go_far_past_the_disk_limit(server, keep):
     sandbox = server.create(disk_limit_mb=16)
     program = f"""
 import os, time
-held = []
+held, refusals = [], 0
 for number in range(150):
     try:
         file = open(f"/tmp/{{number}}", "wb")
         os.posix_fallocate(file.fileno(), 0, 8 << 20)
         {keep}
         print(number, flush=True)
+        refusals = 0
     except OSError:
-        break
+        if (refusals := refusals + 1) == 25:
+            break
     time.sleep(0.02 if number < 30 else 0.1)  # Room for a server that is held up.
 """
     written_mb = len(sandbox.run(argv=["python3", "-c", program])["stdout"].split()) * 8

@@ -8,6 +8,7 @@ namespace dsec {
 namespace {
 
 constexpr Duration kStepWaitsForLook = 2s;
+constexpr Duration kVerifyWaitsForLook = 250ms;
 constexpr Duration kReaderWaitsForLook = 60s;
 constexpr Duration kTeardownWaitsForLook = 10s;
 
@@ -120,16 +121,18 @@ Task<> Audits::prepare(SandboxPtr sandbox, trajectory::Kind kind) {
   // The counters so far are the agent's own, and a verifier that joins it is about to add to them.
   if (kind == Kind::verify && subject.watch && !subject.watch->is_slow &&
       sandbox->machine() == nullptr) {
-    co_await looks_.catch_up(subject, after(kStepWaitsForLook));
+    co_await looks_.catch_up(subject, after(kVerifyWaitsForLook));
   }
   if (!subject.watch || !is_act(kind)) {
     co_return;
   }
   // Or this step could undo what the last one did before that was seen.
   const auto looking = subject.watch->looking;
-  for (const Deadline latest = after(kStepWaitsForLook);
-       looking && !looking->is_set() && !subject.watch->is_slow && Clock::now() < latest;) {
-    co_await looking->wait(after(50ms));
+  const Deadline latest = after(kStepWaitsForLook);
+  while (looking && !looking->is_set() && !subject.watch->is_slow) {
+    if (!co_await looking->wait(after(50ms)) && Clock::now() >= latest) {
+      subject.watch->is_slow = true;  // No later step waits for the same look.
+    }
   }
   if (!subject.watch->baseline) {
     co_await looks_.load(subject);

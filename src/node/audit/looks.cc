@@ -210,10 +210,10 @@ void Looks::report(const Subject& subject, const Span& span, Sight& sight) {
 Task<> Looks::look(Subject subject, Span span) {
   Watch& watch = *subject.watch;
   watch.is_slow = watch.is_slow || subject.instance->machine() != nullptr;
-  auto sight = co_await gather(subject, !watch.is_slow);
-  if (sight && sight->failure() && sight->failure()->code == Code::request_timeout &&
-      !watch.is_slow) {
-    watch.is_slow = sight->cpu > kQuickLook / 4;  // Or else the node has held it up.
+  const bool quickly = !watch.is_slow;
+  auto sight = co_await gather(subject, quickly);
+  if (quickly && sight && sight->failure() && sight->failure()->code == Code::request_timeout) {
+    watch.is_slow = watch.is_slow || sight->cpu > kQuickLook / 4;  // Or the node has held it up.
     sight = co_await gather(subject, false);
   }
   if (!sight) {
